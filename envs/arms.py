@@ -1,0 +1,52 @@
+"""The arms that the reaching task knows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .bullet import BulletBody, Servo
+
+MODELS = Path(__file__).parent / "models"
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A servo arm on a table, and the region in front of it in which goals lie."""
+
+    urdf: Path
+    joints: tuple[str, ...]
+    tip: str
+    home: tuple[float, ...]
+    servo: Servo
+    tip_noise: float
+    """Standard deviation of the measured tip position, in metres."""
+    goal_radius: tuple[float, float]
+    goal_azimuth: tuple[float, float]
+    goal_height: tuple[float, float]
+
+    def simulate(self, size: int, dt: float) -> BulletBody:
+        return BulletBody(
+            self.urdf,
+            size,
+            dt=dt,
+            substeps=max(1, round(dt / 0.01)),
+            joints=list(self.joints),
+            tip=self.tip,
+            servo=self.servo,
+            noise={"tip": self.tip_noise},
+        )
+
+
+ARMS = {
+    # Lag, compliance and noise are estimates for analogue hobby servos and a webcam.
+    "al5b": Arm(
+        urdf=MODELS / "al5b.urdf",
+        joints=("base", "shoulder", "elbow", "wrist"),
+        tip="tip",
+        home=(0.0, 0.0, 0.0, 0.0),
+        servo=Servo(lag=0.05, compliance=0.05),
+        tip_noise=0.001,
+        goal_radius=(0.14, 0.26),
+        goal_azimuth=(-1.0, 1.0),
+        goal_height=(0.05, 0.2),
+    ),
+}

@@ -1,0 +1,292 @@
+"""A PyBullet body for any URDF."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..tracking.errors import UserError, unknown
+from .body import Array, Body, Linkage, Parameter, Readings
+from .native import silenced
+
+with silenced():
+    import pybullet as pb
+
+GRAVITY = 9.81
+# Instances share one world, because a world costs tens of megabytes. They stand too far apart
+# to meet, which PyBullet's double precision allows.
+SPACING = 500.0
+
+
+@dataclass(frozen=True)
+class Servo:
+    """A position servo. Its torque and speed limits are the URDF's `effort` and `velocity`."""
+
+    lag: float = 0.03
+    """Time constant of the response to a small step, in seconds."""
+    compliance: float = 0.0
+    """How far the joint yields under load, in rad/(N m)."""
+
+
+class BulletBody(Body):
+    """Copies of a URDF model whose joints take position or torque commands.
+
+    Readings: `position`, `velocity` and `torque` of the driven joints, `tip` (the origin of the
+    link `tip`), and with a free base `base_pose` (position, xyzw) and `base_velocity`.
+    """
+
+    def __init__(
+        self,
+        urdf: str | Path,
+        size: int = 1,
+        *,
+        dt: float = 0.02,
+        substeps: int = 4,
+        joints: list[str] | None = None,
+        tip: str | None = None,
+        control: Literal["position", "torque"] = "position",
+        servo: Servo = Servo(),  # noqa: B008
+        free_base_height: float | None = None,
+        noise: dict[str, float] | None = None,
+    ) -> None:
+        """`free_base_height` frees the base, and starts it that far above a floor."""
+        path = Path(urdf).resolve()
+        if not path.is_file():
+            raise UserError(f"the model file {path} does not exist")
+        self.size, self.dt, self.noise, self.model_files = size, dt, noise or {}, (path,)
+        self._substep, self._control = dt / substeps, control
+        self._free = free_base_height is not None
+        self._world = {"physicsClientId": pb.connect(pb.DIRECT)}
+        pb.setGravity(0, 0, -GRAVITY, **self._world)
+        pb.setPhysicsEngineParameter(
+            fixedTimeStep=dt, numSubSteps=substeps, deterministicOverlappingPairs=1, **self._world
+        )
+        self._origins = np.zeros((size, 3))
+        self._origins[:, :2] = SPACING * np.stack(np.divmod(np.arange(size), 32), axis=1)
+        self._bodies = self._load(path, free_base_height or 0.0)
+        self._starts = [pb.getBasePositionAndOrientation(b, **self._world) for b in self._bodies]
+        self._describe(joints, tip, servo)
+        self._values = {
+            name: np.tile(parameter.nominal, (size, 1))
+            for name, parameter in self.parameters.items()
+        }
+        self._torque = np.zeros((size, len(self.joints)))
+        self._readings: Readings | None = None
+        self._marker: int | None = None
+        self._start_motors()
+
+    def _load(self, path: Path, height: float) -> list[int]:
+        if self._free:
+            plane = pb.createCollisionShape(pb.GEOM_PLANE, **self._world)
+            floor = pb.createMultiBody(0, plane, **self._world)
+            # Bullet multiplies the two frictions in a contact, so the link's own value decides.
+            pb.changeDynamics(floor, -1, lateralFriction=1.0, **self._world)
+        options = {"useFixedBase": not self._free, "flags": pb.URDF_USE_INERTIA_FROM_FILE}
+        try:
+            with silenced():
+                return [
+                    pb.loadURDF(str(path), (x, y, height), **options, **self._world)
+                    for x, y, _ in self._origins
+                ]
+        except pb.error:
+            raise UserError(f"PyBullet cannot load {path}: check its XML and mesh paths") from None
+
+    def _describe(self, joints: list[str] | None, tip: str | None, servo: Servo) -> None:
+        body = self._bodies[0]
+        count = pb.getNumJoints(body, **self._world)
+        info = [pb.getJointInfo(body, index, **self._world) for index in range(count)]
+        single_axis = (pb.JOINT_REVOLUTE, pb.JOINT_PRISMATIC)
+        movable = {row[1].decode(): row for row in info if row[2] in single_axis}
+        links = {pb.getBodyInfo(body, **self._world)[0].decode(): -1}
+        links |= {row[12].decode(): row[0] for row in info}
+        self.joints = list(joints or movable)
+        if not self.joints:
+            raise UserError(f"{self.model_files[0]} has no revolute or prismatic joint")
+        for name in self.joints:
+            if name not in movable:
+                raise unknown("joint", name, movable)
+        if tip is not None and tip not in list(links)[1:]:
+            raise unknown("link", tip, list(links)[1:])
+        self._tip = links[tip] if tip else count - 1
+        self._movable = [row[0] for row in movable.values()]
+        self._driven = [movable[name][0] for name in self.joints]
+        damping, _, low, high, effort, speed = np.array([info[j][6:12] for j in self._driven]).T
+        self.low = np.where(low < high, low, -np.inf)
+        self.high = np.where(low < high, high, np.inf)
+        self._links = list(links.values())
+        dynamics = [pb.getDynamicsInfo(body, link, **self._world) for link in self._links]
+        self._inertia = np.array([row[2] for row in dynamics])
+        self._linkage = Linkage(self.size, self.joints)
+        self.parameters = {
+            "link_mass": Parameter.of([row[0] for row in dynamics], "kg", links),
+            "friction": Parameter.of([row[1] for row in dynamics], "ratio", links),
+            "damping": Parameter.of(damping, "N m s/rad", self.joints),
+            "gravity": Parameter.of(GRAVITY, "m/s^2"),
+            "gain": Parameter.of(1, "ratio", self.joints),
+            # URDF files write 0 where they mean "no limit".
+            "max_torque": Parameter.of(np.where(effort > 0, effort, 1e3), "N m", self.joints),
+            **self._linkage.parameters,
+        }
+        if self._control == "position":
+            self.parameters |= {
+                "max_speed": Parameter.of(np.where(speed > 0, speed, 100), "rad/s", self.joints),
+                "servo_lag": Parameter.of(servo.lag, "s", self.joints),
+                "compliance": Parameter.of(servo.compliance, "rad/(N m)", self.joints),
+            }
+
+    def _start_motors(self) -> None:
+        if self._control == "position":
+            self.set("max_speed", np.arange(self.size), self._values["max_speed"])
+            return
+        released = [0.0] * len(self._driven)
+        for body in self._bodies:
+            pb.setJointMotorControlArray(
+                body, self._driven, pb.VELOCITY_CONTROL, forces=released, **self._world
+            )
+
+    def set(self, name: str, ids: Array, values: Array) -> None:
+        if name in self._linkage.parameters:
+            self._linkage.set(name, ids, values)
+            return
+        self._values[name][ids] = values
+        for index, row in zip(ids, values.tolist(), strict=True):
+            self._apply(name, self._bodies[index], row)
+
+    def _apply(self, name: str, body: int, values: list[float]) -> None:
+        """Hand PyBullet the parameters that it stores. `step` applies the others."""
+        for part, value in enumerate(values):
+            if name == "link_mass" and (nominal := self.parameters[name].nominal[part]) > 0:
+                inertia = (self._inertia[part] * (value / nominal)).tolist()
+                pb.changeDynamics(
+                    body, self._links[part], mass=value, localInertiaDiagonal=inertia, **self._world
+                )
+            elif name == "friction":
+                pb.changeDynamics(body, self._links[part], lateralFriction=value, **self._world)
+            elif name == "damping":
+                pb.changeDynamics(body, self._driven[part], jointDamping=value, **self._world)
+            elif name == "max_speed":
+                # Only this call takes a speed limit. The motor keeps it through later commands.
+                pb.setJointMotorControl2(
+                    body,
+                    self._driven[part],
+                    pb.POSITION_CONTROL,
+                    maxVelocity=max(value, 1e-9),
+                    **self._world,
+                )
+
+    def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
+        held = position if self._control == "position" else 0.0
+        settled = self._linkage.reset(ids, held)
+        position = settled if self._control == "position" else position
+        velocity = np.zeros_like(position) if velocity is None else velocity
+        pose, speed = np.zeros((2, len(ids), max(self._movable) + 1, 1))
+        pose[:, self._driven, 0], speed[:, self._driven, 0] = position, velocity
+        rows = zip(ids, *(x[:, self._movable].tolist() for x in (pose, speed)), strict=True)
+        for index, angles, rates in rows:
+            body = self._bodies[index]
+            if self._free:
+                pb.resetBasePositionAndOrientation(body, *self._starts[index], **self._world)
+            pb.resetJointStatesMultiDof(body, self._movable, angles, rates, **self._world)
+        self._torque[ids] = 0
+        self._readings = None
+
+    def push(self, force: Array) -> None:
+        for index in np.flatnonzero(force.any(axis=1)):
+            self._force(self._bodies[index], -1 if self._free else self._tip, force[index].tolist())
+
+    def _force(self, body: int, link: int, force: list[float]) -> None:
+        if link < 0:
+            centre = pb.getBasePositionAndOrientation(body, **self._world)[0]
+        else:
+            centre = pb.getLinkState(body, link, 0, 1, **self._world)[0]
+        pb.applyExternalForce(body, link, force, centre, pb.WORLD_FRAME, **self._world)
+
+    def step(self, command: Array, ids: Array | None = None) -> None:
+        values, client = self._values, self._world["physicsClientId"]
+        drive, command = pb.setJointMotorControlArray, self._linkage(command)
+        if self._control == "position":
+            # A Bullet motor closes this share of its error in each substep: a first-order lag.
+            gains = -np.expm1(-self._substep * values["gain"] / (values["servo_lag"] + 1e-9))
+            targets = command - values["compliance"] * self._torque
+            rows = (targets.tolist(), gains.tolist(), values["max_torque"].tolist())
+            for body, target, gain, limit in zip(self._bodies, *rows, strict=True):
+                drive(
+                    body,
+                    self._driven,
+                    pb.POSITION_CONTROL,
+                    targetPositions=target,
+                    positionGains=gain,
+                    forces=limit,
+                    physicsClientId=client,
+                )
+        else:
+            limit = values["max_torque"]
+            self._torque = np.clip(command * values["gain"], -limit, limit)
+            for body, torque in zip(self._bodies, self._torque.tolist(), strict=True):
+                drive(body, self._driven, pb.TORQUE_CONTROL, forces=torque, physicsClientId=client)
+        # The world has one gravity, so an instance's own is a force on each of its links.
+        for index in np.flatnonzero(values["gravity"] != GRAVITY):
+            lift = values["link_mass"][index] * (GRAVITY - values["gravity"][index])
+            for part in np.flatnonzero(lift):
+                self._force(self._bodies[index], self._links[part], [0.0, 0.0, lift[part]])
+        pb.stepSimulation(client)
+        self._readings = self._measure(stepped=True)
+
+    def read(self) -> Readings:
+        if self._readings is None:
+            self._readings = self._measure(stepped=False)
+        return self._readings
+
+    def _measure(self, stepped: bool) -> Readings:
+        client, bodies = self._world["physicsClientId"], self._bodies
+        states = [state for b in bodies for state in pb.getJointStates(b, self._driven, client)]
+        position, velocity, _, torque = zip(*states, strict=True)
+        joints = np.array((position, velocity, torque)).reshape(3, self.size, -1)
+        if stepped and self._control == "position":
+            self._torque = joints[2]
+        tips = [pb.getLinkState(body, self._tip, 0, 1, client)[4] for body in bodies]
+        readings = {
+            "position": joints[0],
+            "velocity": joints[1],
+            "torque": self._torque.copy(),
+            "tip": np.array(tips) - self._origins,
+        }
+        if self._free:
+            poses = np.array([sum(pb.getBasePositionAndOrientation(b, client), ()) for b in bodies])
+            poses[:, :3] -= self._origins
+            velocities = np.array([sum(pb.getBaseVelocity(b, client), ()) for b in bodies])
+            readings |= {"base_pose": poses, "base_velocity": velocities}
+        return readings
+
+    def render(self, marker: Array | None = None) -> Array:
+        body = self._bodies[0]
+        if self._marker is None:
+            frames = pb.getLinkStates(body, self._links[1:], 0, 1, **self._world)
+            offsets = np.array([frame[4] for frame in frames]) - self._starts[0][0]
+            self._reach = max(float(np.linalg.norm(offsets, axis=1).max()), 0.1)
+            floor = [2 * self._reach, 2 * self._reach, 1e-4]
+            self._prop(pb.GEOM_BOX, halfExtents=floor, rgbaColor=(0.85, 0.85, 0.85, 1))
+            self._marker = self._prop(
+                pb.GEOM_SPHERE, radius=self._reach / 28, rgbaColor=(0.1, 0.7, 0.2, 1)
+            )
+        point = [0, 0, -SPACING] if marker is None else marker.tolist()
+        pb.resetBasePositionAndOrientation(self._marker, point, (0, 0, 0, 1), **self._world)
+        x, y, _ = pb.getBasePositionAndOrientation(body, **self._world)[0]
+        focus = (x + self._reach / 3, y, self._reach / 3)
+        view = pb.computeViewMatrixFromYawPitchRoll(focus, 2.2 * self._reach, 45, -22, 0, 2)
+        lens = pb.computeProjectionMatrixFOV(math.degrees(0.75), 4 / 3, 0.01, 100)
+        image = pb.getCameraImage(
+            320, 240, view, lens, flags=pb.ER_NO_SEGMENTATION_MASK, **self._world
+        )[2]
+        return np.reshape(image, (240, 320, 4))[..., :3].astype(np.uint8)
+
+    def _prop(self, shape: int, **look: Any) -> int:
+        visual = pb.createVisualShape(shape, **look, **self._world)
+        return int(pb.createMultiBody(0, -1, visual, **self._world))
+
+    def close(self) -> None:
+        if self._world:
+            pb.disconnect(**self._world)
+            self._world = {}
