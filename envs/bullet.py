@@ -47,7 +47,7 @@ class BulletBody(Body):
         joints: list[str] | None = None,
         tip: str | None = None,
         control: Literal["position", "torque"] = "position",
-        servo: Servo = Servo(),  # noqa: B008
+        servo: Servo = Servo(),
         free_base_height: float | None = None,
         noise: dict[str, float] | None = None,
     ) -> None:

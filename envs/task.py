@@ -29,9 +29,7 @@ class Task(ABC):
     """Facts that a deployed policy needs, such as joint names. They go into the export."""
 
     @abstractmethod
-    def reset(
-        self, ids: Array, rngs: Sequence[np.random.Generator]
-    ) -> tuple[Array, Array | None]:
+    def reset(self, ids: Array, rngs: Sequence[np.random.Generator]) -> tuple[Array, Array | None]:
         """Begin episodes, each from its own generator. Return the start position and velocity."""
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Policies, the rollout loop and learners."""

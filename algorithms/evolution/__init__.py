@@ -1,0 +1,1 @@
+"""ARS and CMA-ES."""

@@ -1,0 +1,101 @@
+"""The Learner contract, and the settings from which a learner is built."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from ..envs.fragment import Fragment
+from ..envs.spec import EnvSpec
+from ..tracking.errors import UserError
+from ..tracking.settings import Settings
+from .network import PolicySettings
+from .policy import NetworkPolicy, Policy
+
+
+@dataclass(frozen=True)
+class Request:
+    """The data that a learner wants next."""
+
+    policy: Policy
+    steps: int | None = None
+    """Steps of each environment, carrying on from its last. `None` asks for one whole episode."""
+    seeds: Sequence[int] | None = None
+    """With whole episodes: each one's seed, if they should not be random."""
+    version: int = 0
+
+    def share(self, envs: slice) -> "Request":
+        seeds = None if self.seeds is None else self.seeds[envs]
+        return replace(self, policy=self.policy.share(envs), seeds=seeds)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a learner knows of its run."""
+
+    env: EnvSpec
+    envs: int
+    policy: PolicySettings
+    seed: int = 0
+    device: str = "auto"
+    threads: int = 1
+
+
+class Learner(ABC):
+    """Takes fragments and gives policies. It never sees an environment or Ray."""
+
+    lag: int = 0
+    """How many updates old a fragment's policy may be. At 1, workers sample during the update."""
+
+    @abstractmethod
+    def request(self) -> Request:
+        """What to collect next. The request must not change when the learner does."""
+
+    @abstractmethod
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        """Learn from one request's answer and return figures to log.
+
+        `progress` runs from 0 to 1 over the run's budget, and stays 0 if it has none.
+        """
+
+    @abstractmethod
+    def policy(self) -> NetworkPolicy:
+        """The greedy policy, for evaluation and export."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Everything needed to continue, as nested dictionaries of arrays and JSON values."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any threads."""
+
+
+LearnerClass = Callable[[Any, Setup], Learner]
+
+
+class AlgorithmSettings(Settings):
+    """The `algorithm` section. Its module must not import torch, so that mistakes show at once."""
+
+    name: str
+    """The learner, or `module:SettingsClass` for one of your own."""
+
+    experiment_defaults: ClassVar[dict[str, Any]] = {}
+    """Values for keys outside this section, such as `envs`, where the user gives none."""
+    structural: ClassVar[set[str]] = set()
+    """Keys that shape the saved state, which `resume` therefore cannot change."""
+    keeps_envs: ClassVar[bool] = True
+    """Whether the saved state depends on `envs` too."""
+
+    def check(self, setup: Setup) -> None:
+        """Raise a `UserError` if the learner cannot work with this environment or policy."""
+
+    @abstractmethod
+    def learner(self) -> LearnerClass:
+        """Import and return the learner's class, which takes these settings and a `Setup`."""
+
+    def require(self, condition: bool, need: str) -> None:
+        if not condition:
+            raise UserError(f"algorithm.name: {self.name} needs {need}")

@@ -1,0 +1,1 @@
+"""SAC, TD3, DDPG and DQN."""

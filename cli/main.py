@@ -1,0 +1,140 @@
+"""The commands. Each imports what it needs late, so that `--help` is quick."""
+
+import logging
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ..tracking.errors import TrainingError, UserError
+from .output import Json, describe_scores, present
+
+app = typer.Typer(
+    help="Train robot controllers on Ray.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys, as in stop.seconds=60."),
+]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to use instead of a private one.")]
+Checkpoint = Annotated[Literal["best", "last"], typer.Option(help="Which policy to use.")]
+
+
+def _describe_training(result: dict[str, Any]) -> str:
+    return (
+        f"Reached stop.{result['stopped_by']} after {result['env_steps']:,} steps and "
+        f"{result['seconds']:.0f} s.\nBest evaluation: {describe_scores(result['best'])}\n"
+        f"Run folder: {result['run']}"
+    )
+
+
+@app.command()
+def train(
+    experiment: Annotated[str, typer.Argument(metavar="PRESET|FILE", help="What to train.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="A new run folder.")] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Train a preset or an experiment file."""
+    from .. import cluster
+    from .progress import Display
+
+    work = partial(cluster.train, experiment, overrides or (), out=out, address=address)
+    present(lambda: Display().follow(work), as_json, _describe_training)
+
+
+@app.command()
+def resume(
+    run: RunFolder, overrides: Overrides = None, address: Address = None, as_json: Json = False
+) -> None:
+    """Continue a run from its last checkpoint."""
+    from .. import cluster
+    from .progress import Display
+
+    work = partial(cluster.resume, run, overrides or (), address=address)
+    present(lambda: Display().follow(work), as_json, _describe_training)
+
+
+@app.command("eval")
+def evaluate(
+    run: RunFolder,
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, typer.Option(help="By default, eval.episodes.")] = None,
+    seed: Annotated[int, typer.Option(help="The first episode's seed.")] = 0,
+    video: Annotated[bool, typer.Option("--video", help="Also write RUN/video.mp4.")] = False,
+    checkpoint: Checkpoint = "best",
+    as_json: Json = False,
+) -> None:
+    """Score a run's policy."""
+    from .. import cluster
+
+    def describe(scores: dict[str, Any]) -> str:
+        film = f"\nVideo: {scores['video']}" if video else ""
+        return f"{scores['episodes']} episodes: {describe_scores(scores)}{film}"
+
+    work = partial(cluster.evaluate, run, overrides or (), episodes=episodes, seed=seed)
+    present(partial(work, video=video, checkpoint=checkpoint), as_json, describe)
+
+
+@app.command()
+def export(run: RunFolder, checkpoint: Checkpoint = "best", as_json: Json = False) -> None:
+    """Write RUN/policy.onnx."""
+    from .. import cluster
+
+    present(lambda: {"policy": cluster.export(run, checkpoint=checkpoint)}, as_json, _only_value)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders to compare.")],
+    out: Annotated[Path | None, typer.Option(help="By default, the first run's report.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a self-contained report.html."""
+    from ..tracking.report import report
+
+    present(lambda: {"report": report(*runs, out=out)}, as_json, _only_value)
+
+
+def _only_value(result: dict[str, Any]) -> str:
+    return str(*result.values())
+
+
+@app.command("list")
+def list_choices(
+    envs: Annotated[
+        list[str] | None, typer.Argument(metavar="[ENV]...", help="Show these in detail.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show presets, algorithms, and environments with their parameters."""
+    from .. import cluster
+    from .listing import describe_catalog
+
+    present(lambda: cluster.catalog(*envs or ()), as_json, partial(describe_catalog, bool(envs)))
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    logger = logging.getLogger("rollyard")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="rollyard")
+    except (UserError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+if __name__ == "__main__":
+    main()

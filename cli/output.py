@@ -1,0 +1,29 @@
+"""Keeping standard output for a command's result."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+
+
+def present(work: Callable[[], Any], as_json: bool, describe: Callable[[Any], str]) -> None:
+    """Run `work` and print its result. Whatever it prints itself goes to standard error."""
+    from ..envs.native import redirected
+
+    with redirected(1, 2):
+        result = work()
+    print(json.dumps(result, indent=2, default=str) if as_json else describe(result))
+
+
+def describe_scores(scores: dict[str, Any]) -> str:
+    text = f"return {scores['return_mean']:.2f}"
+    if interval := scores.get("return_interval"):
+        text += f" (95% interval {interval[0]:.2f} to {interval[1]:.2f})"
+    if "success_rate" in scores:
+        text += f", success {scores['success_rate']:.1%}"
+    if "error_mean" in scores:
+        text += f", error {1000 * scores['error_mean']:.1f} mm"
+    return text

@@ -1,0 +1,19 @@
+"""Experiments, and training them on this machine or a Ray cluster."""
+
+from .catalog import catalog
+from .experiment import Experiment, load_experiment
+from .results import evaluate, export, load_policy
+from .session import Progress, Result, resume, train
+
+__all__ = [
+    "Experiment",
+    "Progress",
+    "Result",
+    "catalog",
+    "evaluate",
+    "export",
+    "load_experiment",
+    "load_policy",
+    "resume",
+    "train",
+]

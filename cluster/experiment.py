@@ -1,0 +1,203 @@
+"""The experiment file: its schema, presets and dotted overrides."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from ..algorithms.learner import AlgorithmSettings
+from ..algorithms.network import PolicySettings
+from ..algorithms.registry import find_algorithm
+from ..envs.randomize import Variation
+from ..envs.recipe import EnvRecipe
+from ..tracking.errors import UserError, unknown
+from ..tracking.files import parse_yaml, read_yaml
+from ..tracking.settings import Count, Positive, Settings, Whole, parse
+from ..tracking.wandb_log import WandbSettings
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+DEFAULT_STEPS = 1_000_000
+
+Overrides = Iterable[str] | Mapping[str, Any]
+"""Dotted keys and their values, as `["stop.seconds=60"]` or `{"stop.seconds": 60}`."""
+
+
+class EvalSettings(Settings):
+    episodes: Count = 10
+    """Greedy episodes in each evaluation."""
+    every: Count | None = None
+    """Steps between evaluations. By default, often enough to cost about a twentieth of the run."""
+    seed: Whole = 1_000_000
+    """The first episode's seed. Every evaluation of a run plays the same episodes."""
+    randomize: dict[str, Variation] | None = None
+    """The randomization to evaluate under. By default, the training's."""
+    video: bool = True
+    """Record `video.mp4` of the best policy when training ends."""
+
+
+class StopSettings(Settings):
+    steps: Count | None = None
+    """Environment steps. With none of the three limits given, one million."""
+    seconds: Positive | None = None
+    """Seconds of training, over all sessions, not counting start-up."""
+    score: float | None = None
+    """An evaluation's mean return."""
+
+
+class CheckpointSettings(Settings):
+    seconds: Annotated[float, Field(ge=0, le=60)] = 30
+    """Seconds between checkpoints."""
+    keep: Count = 3
+    """How many checkpoints stay, besides the best."""
+
+
+class Experiment(Settings):
+    env: str
+    """A Gymnasium id, `module:Id-v0` for an id that a module registers, or `module:factory`."""
+    env_args: dict[str, Any] = {}
+    """Keyword arguments for the environment."""
+    directory: str = "."
+    """Where your modules and model files are, relative to the experiment file."""
+    algorithm: SerializeAsAny[AlgorithmSettings]
+    """The learner and its settings."""
+    policy: PolicySettings
+    """The networks."""
+    envs: Annotated[int, Field(ge=1, le=1_000_000)] = 64
+    """Environments, in total over all workers."""
+    workers: Whole | Literal["auto"] = "auto"
+    """Ray actors that step the environments. `auto` is one a core. With 0, Ray never starts."""
+    threads: Count | Literal["auto"] = "auto"
+    """The learner's CPU threads. `auto` is the cores that workers leave, from 1 to 4."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner computes. `auto` takes a GPU if there is one."""
+    randomize: dict[str, Variation] = {}
+    """Parameters that each environment draws anew at each reset."""
+    eval: EvalSettings = Field(default_factory=EvalSettings)
+    """The fixed conditions on which checkpoints are ranked."""
+    stop: StopSettings = Field(default_factory=StopSettings)
+    """Training ends at whichever limit comes first."""
+    checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    """How often the whole state is saved."""
+    seed: Whole = 0
+    """Seeds the learner and every environment."""
+    wandb: WandbSettings | None = None
+    """Without this block the W&B run stays offline, in the run folder."""
+
+    @field_validator("workers", "threads", mode="wrap")
+    @classmethod
+    def _count_or_auto(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(value.lower() if isinstance(value, str) else value)
+        except ValueError:
+            raise ValueError(f"should be auto or a count (got {value!r})") from None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.workers != "auto" and self.workers > self.envs:
+            raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
+        if self.stop.steps is self.stop.seconds is self.stop.score is None:
+            self.stop.steps = DEFAULT_STEPS
+        return self
+
+    def recipe(self, evaluation: bool = False) -> EnvRecipe:
+        own = self.eval.randomize if evaluation else None
+        randomize = self.randomize if own is None else own
+        return EnvRecipe(self.env, self.env_args, randomize, Path(self.directory)).portable()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every key, as plain data that loads back to the same experiment."""
+        data = self.model_dump(mode="json")
+        for section in (data["randomize"], data["eval"]["randomize"] or {}):
+            for key, rule in section.items():
+                section[key] = {name: value for name, value in rule.items() if value}
+        return data
+
+
+Source = str | Path | Mapping[str, Any] | Experiment
+"""A preset's name, a file, or what such a file would hold."""
+
+
+def load_experiment(source: Source, overrides: Overrides = ()) -> Experiment:
+    """Read and check an experiment. Raises `UserError`, naming the key, for any mistake."""
+    data, base = _read(source)
+    if isinstance(data.get("algorithm"), str):
+        data["algorithm"] = {"name": data["algorithm"]}
+    changes = parse_overrides(overrides)
+    if "algorithm" in changes and isinstance(changes["algorithm"], str):
+        changes = {"algorithm": {"name": changes.pop("algorithm")}, **changes}
+    for key, value in changes.items():
+        _assign(data, key, value)
+    # A path typed on the command line is relative to where it was typed.
+    base = Path.cwd() if "directory" in changes else base
+    directory = (base / Path(str(data.get("directory") or ".")).expanduser()).resolve()
+    data["directory"] = str(directory)
+
+    for key in data:
+        if key not in Experiment.model_fields:
+            raise unknown("key", str(key), Experiment.model_fields)
+    section = data.get("algorithm")
+    if not isinstance(section, dict) or not isinstance(section.get("name"), str):
+        raise UserError("algorithm.name: this is required, as in `algorithm: {name: ppo}`")
+    name, schema = find_algorithm(section["name"], directory)
+    data["algorithm"] = parse(schema, section | {"name": name}, "algorithm")
+    return parse(Experiment, _merged({"policy": {}, **schema.experiment_defaults}, data))
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return copy.deepcopy(dict(overrides))
+    changes: dict[str, Any] = {}
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise UserError(f"'{text}' should have the form KEY=VALUE, as in stop.seconds=60")
+        if key in changes:
+            raise UserError(f"repeated key '{key}'")
+        changes[key] = parse_yaml(value, key)
+    return changes
+
+
+def _read(source: Source) -> tuple[dict[str, Any], Path]:
+    """The experiment's keys, and the folder to which its paths are relative."""
+    if isinstance(source, Experiment):
+        return source.to_dict(), Path.cwd()
+    if isinstance(source, Mapping):
+        return copy.deepcopy(dict(source)), Path.cwd()
+    path = Path(source).expanduser()
+    if not path.is_file() and str(source).lower() in PRESETS:
+        return read_yaml(PRESETS[str(source).lower()]), Path.cwd()
+    if path.exists():
+        return read_yaml(path), path.resolve().parent
+    neighbours = [str(other) for other in path.parent.glob("*.y*ml")]
+    raise unknown("file or preset", str(source), [*PRESETS, *neighbours])
+
+
+def _assign(data: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key. `null` removes it, which brings back its default."""
+    *parents, last = key.split(".")
+    for depth, name in enumerate(parents, 1):
+        # Copied, because a YAML alias can make two keys share one block.
+        data[name] = {} if data.get(name) is None else copy.copy(data[name])
+        data = data[name]
+        if not isinstance(data, dict):
+            raise UserError(f"{key}: {'.'.join(parents[:depth])} is a value, not a block of keys")
+    if value is None and last in data and parents != ["env_args"]:
+        del data[last]
+    else:
+        data[last] = value
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**defaults, **given}
+    for key, default in defaults.items():
+        if isinstance(default, dict) and isinstance(merged[key] or {}, dict):
+            merged[key] = _merged(default, merged[key] or {})
+    return merged

@@ -1,0 +1,212 @@
+"""The one training loop. It knows no algorithm and no task."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from math import isfinite
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ..algorithms.learner import Learner
+from ..algorithms.policy import NetworkPolicy
+from ..envs.fragment import Fragment
+from ..tracking.checkpoints import read_state, write_state
+from ..tracking.errors import TrainingError
+from ..tracking.run import Row, Run
+from ..tracking.statistics import means
+from .experiment import Experiment
+from .interrupts import Interrupts
+from .pool import Pool
+
+RECENT_EPISODES = 20
+EVALUATION_SHARE = 1 / 20
+EVALUATION_SECONDS = 10
+
+
+@dataclass
+class Counters:
+    env_steps: int = 0
+    """Steps that reached the learner."""
+    dropped_steps: int = 0
+    """Steps that were asked for but lost with a worker, or left over when training stopped."""
+    seconds: float = 0.0
+    updates: int = 0
+    episodes: int = 0
+    recent_returns: list[float] = field(default_factory=list)
+    evaluated_steps: int = 0
+    """The step count at the last evaluation."""
+    evaluation_steps: int = 0
+    """How many steps that evaluation took."""
+    score: float | None = None
+
+
+class Training:
+    def __init__(
+        self,
+        experiment: Experiment,
+        run: Run,
+        learner: Learner,
+        pool: Pool,
+        counters: Counters,
+        report: Callable[[Row], None],
+    ) -> None:
+        self.experiment, self.run, self.learner, self.pool = experiment, run, learner, pool
+        self.counters, self._report = counters, report
+        self.best: dict[str, Any] | None = None
+        """The best evaluation so far."""
+        self._interrupts = Interrupts()
+        self._sound = True
+        self._origin = time.perf_counter() - counters.seconds
+        self._saved_at, self._next_evaluation_at = counters.seconds, 0.0
+        self._dropped_before = counters.dropped_steps
+
+    def finished(self) -> str | None:
+        """The `stop` key that has been reached, if any."""
+        stop, now = self.experiment.stop, self.counters
+        reached = {"score": now.score, "steps": now.env_steps, "seconds": now.seconds}
+        for key, value in reached.items():
+            if value is not None and (limit := getattr(stop, key)) is not None and value >= limit:
+                return key
+        return None
+
+    def run_to_end(self) -> None:
+        """Train until a limit is reached. However it ends, the last sound state is saved."""
+        with self._interrupts.watching():
+            try:
+                self._recall_best()
+                while not self.finished():
+                    self.iterate()
+            finally:
+                left_over = sum(request.steps or 0 for request in self.pool.pending)
+                self.counters.dropped_steps += left_over * self.experiment.envs
+                if self._sound:
+                    self.save()
+
+    def iterate(self) -> None:
+        """Collect one batch and learn from it; evaluate and save when it is time."""
+        counters, began = self.counters, self._clock()
+        self._fill_queue()
+        fragments = self.pool.collect()
+        with self._interrupts.held():
+            row = self._learn(fragments)
+        try:
+            if self.finished() or self._evaluation_due():
+                row |= {f"eval_{name}": value for name, value in self._evaluate().items()}
+        finally:
+            counters.seconds = self._clock()
+            rate = sum(fragment.steps for fragment in fragments) / (counters.seconds - began)
+            row |= {"seconds": round(counters.seconds, 3), "steps_per_second": round(rate, 1)}
+            self.run.log(row)
+            self._report(row)
+        # Saving early if another iteration would overrun keeps to the interval.
+        if 2 * counters.seconds - began - self._saved_at >= self.experiment.checkpoints.seconds:
+            self.save()
+
+    def _clock(self) -> float:
+        return time.perf_counter() - self._origin
+
+    def _fill_queue(self) -> None:
+        """Keep as many requests ahead as the learner tolerates, within the step budget.
+
+        Which policy collects which batch then depends on no timing, so runs repeat exactly.
+        """
+        pool, budget = self.pool, self.experiment.stop.steps
+        while len(pool.pending) <= (self.learner.lag if pool.parallel else 0):
+            asked = sum(request.steps or 0 for request in pool.pending) * self.experiment.envs
+            if pool.pending and budget and self.counters.env_steps + asked >= budget:
+                return
+            pool.submit(self.learner.request())
+
+    def _learn(self, fragments: Sequence[Fragment]) -> Row:
+        counters, stop = self.counters, self.experiment.stop
+        if stop.steps:
+            progress = counters.env_steps / stop.steps
+        else:
+            progress = counters.seconds / stop.seconds if stop.seconds else 0.0
+        self._sound = False
+        figures = self.learner.update(fragments, progress)
+        faults = [name for name, value in figures.items() if not isfinite(value)]
+        faults += [k for k, v in self.learner.policy().weights.items() if not np.isfinite(v).all()]
+        if faults:
+            raise TrainingError(
+                f"update {counters.updates + 1} made {faults[0]} NaN or infinite. The last good "
+                "checkpoint is kept. A lower algorithm.lr or smaller rewards may help."
+            )
+        self._sound = True
+        returns = [value for f in fragments for value in f.episodes.get("return", ())]
+        window = max(RECENT_EPISODES, len(returns))
+        counters.recent_returns = (counters.recent_returns + returns)[-window:]
+        counters.env_steps += sum(fragment.steps for fragment in fragments)
+        counters.dropped_steps = self._dropped_before + self.pool.dropped_steps
+        counters.episodes += len(returns)
+        counters.updates += 1
+        counters.seconds = self._clock()
+        return {
+            "env_steps": counters.env_steps,
+            "seconds": counters.seconds,
+            "episode_return": fmean(counters.recent_returns) if counters.episodes else None,
+            "episodes": counters.episodes,
+            "updates": counters.updates,
+            "dropped_steps": counters.dropped_steps,
+            **figures,
+        }
+
+    def _evaluation_due(self) -> bool:
+        counters, budget = self.counters, self.experiment.stop.steps
+        gap: float | None = self.experiment.eval.every
+        if not gap and budget:
+            # Counted in steps, so that a run with a step budget also repeats its best checkpoint.
+            gap = min(budget / 10, counters.evaluation_steps / EVALUATION_SHARE)
+        if gap is None:
+            return counters.seconds >= self._next_evaluation_at
+        return counters.env_steps - counters.evaluated_steps >= gap
+
+    def _conditions(self) -> dict[str, Any]:
+        """What makes two scores comparable."""
+        data = self.experiment.to_dict()
+        own = data["eval"]["randomize"]
+        episodes = [data["eval"]["seed"], data["eval"]["episodes"], data["env_args"]]
+        return {"episodes": episodes, "randomize": data["randomize"] if own is None else own}
+
+    def _score(self, policy: NetworkPolicy) -> dict[str, float]:
+        settings = self.experiment.eval
+        seeds = range(settings.seed, settings.seed + settings.episodes)
+        return means(self.pool.evaluate(policy, seeds))
+
+    def _evaluate(self) -> dict[str, float]:
+        counters, began, policy = self.counters, self._clock(), self.learner.policy()
+        scores = self._score(policy)
+        counters.score, counters.evaluated_steps = scores["return_mean"], counters.env_steps
+        counters.evaluation_steps = round(scores["length_mean"] * self.experiment.eval.episodes)
+        wait = max(EVALUATION_SECONDS, (self._clock() - began) / EVALUATION_SHARE)
+        self._next_evaluation_at = began + wait
+        if self.best is None or scores["return_mean"] >= self.best["return_mean"]:
+            self._keep_as_best(policy, {"env_steps": counters.env_steps, **scores})
+        return scores
+
+    def _keep_as_best(self, policy: NetworkPolicy, evaluation: dict[str, Any]) -> None:
+        self.best = evaluation
+        state = {"policy": policy.state(), "evaluation": evaluation}
+        write_state(self.run.checkpoints.best, state | {"conditions": self._conditions()})
+
+    def _recall_best(self) -> None:
+        if self.run.checkpoints.best.exists():
+            state = read_state(self.run.checkpoints.best)
+            self.best = state["evaluation"]
+            if state["conditions"] != self._conditions():
+                policy = NetworkPolicy.from_state(state["policy"])
+                self._keep_as_best(policy, state["evaluation"] | self._score(policy))
+                self.counters.score = None
+
+    def save(self) -> None:
+        with self._interrupts.held():
+            state = {
+                "counters": asdict(self.counters),
+                "policy": self.learner.policy().state(),
+                "learner": self.learner.state(),
+            }
+            keep = self.experiment.checkpoints.keep
+            self.run.checkpoints.save(self.counters.env_steps, state, keep)
+            self._saved_at = self.counters.seconds

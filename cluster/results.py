@@ -1,0 +1,85 @@
+"""Using a trained run: its policy, scores, video and export. None of this needs torch or Ray."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+from ..algorithms.learner import Request
+from ..algorithms.policy import NetworkPolicy
+from ..algorithms.rollout import Rollout
+from ..envs.video import Recorder
+from ..tracking.checkpoints import read_state
+from ..tracking.errors import UserError
+from ..tracking.files import replacing
+from ..tracking.run import Run
+from ..tracking.statistics import summarize
+from .experiment import Overrides, load_experiment
+from .worker import Evaluator
+
+Which = Literal["best", "last"]
+
+
+def _checkpoint(run: Run, which: Which) -> dict[str, Any]:
+    if which not in ("best", "last"):
+        raise UserError(f"checkpoint: should be best or last (got {which!r})")
+    if which == "best" and run.checkpoints.best.exists():
+        return read_state(run.checkpoints.best)
+    if (state := run.checkpoints.last(("policy",))) is None:
+        raise UserError(f"{run.path} has no checkpoint yet")
+    return state
+
+
+def load_policy(run: str | Path, checkpoint: Which = "best") -> NetworkPolicy:
+    """The greedy policy that scored best in evaluation, or the one in the last checkpoint."""
+    return NetworkPolicy.from_state(_checkpoint(Run.open(run), checkpoint)["policy"])
+
+
+def evaluate(
+    run: str | Path,
+    overrides: Overrides = (),
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    video: bool = False,
+    checkpoint: Which = "best",
+) -> dict[str, Any]:
+    """Score a run on the episodes with seeds from `seed` on, under its `eval` conditions.
+
+    The default seeds are not those on which the best checkpoint was chosen.
+    """
+    experiment = load_experiment(Run.open(run).experiment_file, overrides)
+    episodes = experiment.eval.episodes if episodes is None else episodes
+    if episodes < 1 or seed < 0:
+        raise UserError("episodes should be at least 1, and seed at least 0")
+    policy, recipe = load_policy(run, checkpoint), experiment.recipe(evaluation=True)
+    with closing(recipe.make(1)) as env:
+        policy.actor.require_fit(env.describe())
+    with closing(Evaluator(recipe)) as evaluator:
+        scores = summarize(evaluator.play(policy, range(seed, seed + episodes)))
+    if video:
+        scores["video"] = str(record_video(run, overrides, seed=seed, checkpoint=checkpoint))
+    return scores
+
+
+def record_video(
+    run: str | Path, overrides: Overrides = (), *, seed: int = 0, checkpoint: Which = "best"
+) -> Path:
+    """Write the run's `video.mp4`: a few seconds of greedy episodes. It needs no display."""
+    folder, policy = Run.open(run), load_policy(run, checkpoint)
+    recipe = load_experiment(folder.experiment_file, overrides).recipe(evaluation=True)
+    with closing(recipe.make(1, render=True)) as env, replacing(folder.video_file) as partial:
+        recorder = Recorder(env)
+        Rollout(env, (seed,)).run(Request(policy, recorder.steps), False, recorder.capture)
+        recorder.write(partial)
+    return folder.video_file
+
+
+def export(run: str | Path, *, checkpoint: Which = "best") -> Path:
+    """Write the run's `policy.onnx`: raw `obs` in, the final `action` out."""
+    from ..algorithms.onnx_ops import to_onnx
+
+    folder = Run.open(run)
+    model = to_onnx(load_policy(run, checkpoint), folder.record()["sessions"][-1]["env"])
+    with replacing(folder.policy_file) as partial:
+        partial.write_bytes(model)
+    return folder.policy_file

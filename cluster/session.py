@@ -1,0 +1,226 @@
+"""`train` and `resume`: everything that happens around the training loop."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from ..algorithms.learner import Setup
+from ..algorithms.policy import NetworkPolicy
+from ..envs.spec import EnvSpec
+from ..tracking.errors import UserError
+from ..tracking.provenance import provenance
+from ..tracking.report import report
+from ..tracking.run import Row, Run
+from ..tracking.wandb_log import WandbLog
+from .experiment import Experiment, Overrides, Source, load_experiment
+from .local_ray import connected, cores
+from .loop import Counters, Training
+from .pool import LocalPool, Pool, RayPool
+from .results import export, record_video
+from .worker import Assignment
+
+log = logging.getLogger("rollyard")
+MAX_AUTO_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Path
+    stopped_by: str
+    """The `stop` key that ended training."""
+    env_steps: int
+    dropped_steps: int
+    seconds: float
+    best: dict[str, Any]
+    """The best evaluation: `env_steps`, `return_mean` and the task's measures."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    run: Path
+    experiment: Experiment
+    row: Row
+    """The newest row of `metrics.jsonl`."""
+
+
+Listener = Callable[[Progress], None]
+
+
+def train(
+    source: Source,
+    overrides: Overrides = (),
+    *,
+    out: str | Path | None = None,
+    address: str | None = None,
+    on_progress: Listener | None = None,
+) -> Result:
+    """Train an experiment into a new run folder, by default under `runs/`.
+
+    Raises `UserError` for a mistake, before anything is written, and `TrainingError` if the run
+    cannot go on. On Ctrl-C it saves, and then raises `KeyboardInterrupt`.
+    """
+    experiment = load_experiment(source, overrides)
+    run = Run(out or _new_folder(source, experiment))
+    run.require_vacant()
+    spec, files = _inspect(experiment, address)
+    with run.locked():
+        run.require_vacant()
+        return _session(experiment, run, spec, files, address, on_progress)
+
+
+def resume(
+    run: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    on_progress: Listener | None = None,
+) -> Result:
+    """Continue a run from its last checkpoint. Overrides stay in its `experiment.yaml`."""
+    folder = Run.open(run)
+    with folder.locked():
+        experiment = load_experiment(folder.experiment_file, overrides)
+        _refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
+        spec, files = _inspect(experiment, address)
+        return _session(experiment, folder, spec, files, address, on_progress)
+
+
+def _new_folder(source: Source, experiment: Experiment) -> Path:
+    name = Path(source).stem if isinstance(source, str | Path) else experiment.algorithm.name
+    path = first = Path("runs", f"{name.replace(':', '-')}-{time.strftime('%Y%m%d-%H%M%S')}")
+    copies = 1
+    while path.exists():
+        copies += 1
+        path = first.with_name(f"{first.name}-{copies}")
+    return path
+
+
+def _refuse_structural_changes(old: Experiment, new: Experiment) -> None:
+    pairs = {"env": (old.env, new.env), "policy": (old.policy, new.policy)}
+    for key in ("name", *old.algorithm.structural):
+        values = (getattr(experiment.algorithm, key, None) for experiment in (old, new))
+        pairs[f"algorithm.{key}"] = (next(values), next(values))
+    if old.algorithm.keeps_envs:
+        pairs["envs"] = (str(old.envs), str(new.envs))
+    for key, (before, after) in pairs.items():
+        if before != after:
+            raise UserError(f"{key}: a checkpoint depends on this, so resume cannot change it")
+
+
+def _inspect(experiment: Experiment, address: str | None) -> tuple[EnvSpec, list[Path]]:
+    """Make one environment, which brings any remaining mistake to light before Ray starts."""
+    if address and experiment.workers == 0:
+        raise UserError("workers: 0 runs everything in this process, so --address has no use")
+    recipe = experiment.recipe()
+    with closing(recipe.make(1)) as env:
+        spec, files = env.describe(), [*env.model_files, *recipe.files()]
+    if experiment.eval.randomize:
+        experiment.recipe(evaluation=True).make(1).close()
+    experiment.algorithm.check(Setup(spec, experiment.envs, experiment.policy))
+    return spec, files
+
+
+def _session(
+    experiment: Experiment,
+    run: Run,
+    spec: EnvSpec,
+    files: list[Path],
+    address: str | None,
+    on_progress: Listener | None,
+) -> Result:
+    saved = run.checkpoints.last()
+    counters = Counters(**saved["counters"]) if saved else Counters()
+    facts = provenance(Path(experiment.directory), files) | {
+        "env_steps": counters.env_steps,
+        "env": {"env": experiment.env, "dt": spec.dt, **spec.facts},
+    }
+    if saved:
+        _check_unchanged(run, saved, spec, facts)
+    wanted = min(cores(), experiment.envs) if experiment.workers == "auto" else experiment.workers
+    spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
+    threads = spare if experiment.threads == "auto" else experiment.threads
+    setup = Setup(
+        spec, experiment.envs, experiment.policy, experiment.seed, experiment.device, threads
+    )
+    with ExitStack() as logging_scope:
+        with ExitStack() as scope:
+            # NumPy's products here are small, and its idle threads would spin on workers' cores.
+            scope.enter_context(threadpool_limits(1, "blas"))
+            # Loading torch takes seconds, which the wait for Ray can hide.
+            loading = scope.enter_context(ThreadPoolExecutor(1)).submit(
+                experiment.algorithm.learner
+            )
+            pool = scope.enter_context(_workers(experiment, wanted, counters.env_steps, address))
+            learner = scope.enter_context(closing(loading.result()(experiment.algorithm, setup)))
+            if saved:
+                learner.restore(saved.pop("learner"))
+            run.begin_session(experiment.to_dict(), facts)
+            run.rewind(counters.env_steps)
+            config = experiment.to_dict() | {"provenance": facts}
+            wandb = logging_scope.enter_context(WandbLog(run, experiment.wandb, config))
+
+            def publish(row: Row) -> None:
+                wandb.log(row)
+                if on_progress:
+                    on_progress(Progress(run.path, experiment, row))
+
+            training = Training(experiment, run, learner, pool, counters, publish)
+            training.run_to_end()
+        _write_results(experiment, run)
+        wandb.attach_results()
+    return Result(
+        run.path,
+        training.finished() or "",
+        counters.env_steps,
+        counters.dropped_steps,
+        counters.seconds,
+        training.best or {},
+    )
+
+
+def _check_unchanged(run: Run, saved: dict[str, Any], spec: EnvSpec, facts: dict[str, Any]) -> None:
+    NetworkPolicy.from_state(saved["policy"]).actor.require_fit(spec)
+    before = run.record()["sessions"][-1]["sha256"]
+    for path, digest in facts["sha256"].items():
+        if before.get(path, digest) != digest:
+            log.warning("%s has changed since the run was last trained", path)
+
+
+@contextmanager
+def _workers(
+    experiment: Experiment, count: int, env_steps: int, address: str | None
+) -> Iterator[Pool]:
+    # With the step count in the seed, a resumed run does not replay its first episodes.
+    job = Assignment(
+        experiment.recipe(),
+        experiment.recipe(evaluation=True),
+        slice(0, experiment.envs),
+        (experiment.seed, env_steps),
+    )
+    if not count:
+        with closing(LocalPool(job)) as local:
+            yield local
+        return
+    with connected(address, max(cores(), count)):
+        import ray
+
+        if experiment.workers == "auto":
+            count = max(min(int(ray.cluster_resources().get("CPU", 0)), experiment.envs), 1)
+        with closing(RayPool(job, count)) as pool:
+            yield pool
+
+
+def _write_results(experiment: Experiment, run: Run) -> None:
+    export(run.path)
+    if experiment.eval.video:
+        try:
+            record_video(run.path)
+        except UserError as error:
+            log.info("%s", error)
+    report(run.path)

@@ -1,0 +1,10 @@
+"""Tasks, simulated bodies and randomization. Importing this registers the `rollyard/...` ids."""
+
+from .registry import register
+
+register("rollyard/ArmReach-v0", f"{__name__}.reach:arm_reach")
+register("rollyard/Swimmer-v5", f"{__name__}.locomotion:swimmer")
+register("rollyard/Hopper-v5", f"{__name__}.locomotion:hopper")
+register("rollyard/HalfCheetah-v5", f"{__name__}.locomotion:half_cheetah")
+
+__all__ = ["register"]

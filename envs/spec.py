@@ -1,0 +1,167 @@
+"""What learners and policies know of an environment, and how spaces map to flat arrays."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..tracking.errors import UserError
+from .body import Array
+
+_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def leaves(space: spaces.Space[Any], name: str = "") -> Iterator[tuple[str, Any]]:
+    """The named parts of a space, in the order of `gymnasium.spaces.flatten`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, part in parts:
+            yield from leaves(part, f"{name}.{key}" if name else str(key))
+    elif isinstance(space, _LEAVES):
+        yield name, space
+    else:
+        raise UserError(f"env: the space {space} is not made of boxes and discrete choices")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where a named part of an observation or action lies in its flat vector."""
+
+    name: str
+    start: int
+    shape: tuple[int, ...]
+    image: bool = False
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + int(np.prod(self.shape)))
+
+
+@dataclass(frozen=True)
+class ObservationLayout:
+    """Observations as `gymnasium.spaces.flatten` gives them: discrete parts are one-hot."""
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, space: spaces.Space[Any]) -> "ObservationLayout":
+        parts: list[Part] = []
+        for name, leaf in leaves(space):
+            shape = leaf.shape if isinstance(leaf, spaces.Box) else (spaces.flatdim(leaf),)
+            image = leaf.dtype == np.uint8 and len(shape) in (2, 3) and sorted(shape)[-2] >= 8
+            start = parts[-1].span.stop if parts else 0
+            parts.append(Part(name, start, tuple(map(int, shape)), bool(image)))
+        return cls(tuple(parts))
+
+    @property
+    def size(self) -> int:
+        return int(self.parts[-1].span.stop)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the exported policy's input: a box keeps its own."""
+        return self.parts[0].shape if len(self.parts) == 1 else (self.size,)
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.uint8 if all(part.image for part in self.parts) else np.float32
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """Actions as one float vector: the continuous values, then one number for each choice."""
+
+    parts: tuple[Part, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    choices: tuple[int, ...]
+    """How many options each discrete choice has."""
+    first: tuple[int, ...]
+    """The number of each choice's first option."""
+
+    @classmethod
+    def of(cls, space: spaces.Space[Any]) -> "ActionLayout":
+        parts: list[Part] = []
+        low, high, choices, first = [], [], [], []
+        for name, leaf in sorted(leaves(space), key=lambda x: not isinstance(x[1], spaces.Box)):
+            shape = tuple(map(int, leaf.shape or ()))
+            parts.append(Part(name, parts[-1].span.stop if parts else 0, shape))
+            if isinstance(leaf, spaces.Box):
+                low += leaf.low.astype(float).ravel().tolist()
+                high += leaf.high.astype(float).ravel().tolist()
+            elif isinstance(leaf, spaces.MultiBinary):
+                choices += [2] * int(np.prod(shape))
+                first += [0] * int(np.prod(shape))
+            else:
+                counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+                choices += np.ravel(counts).tolist()
+                first += np.ravel(leaf.start).tolist()
+        return cls(tuple(parts), tuple(low), tuple(high), tuple(choices), tuple(first))
+
+    @property
+    def continuous(self) -> int:
+        return len(self.low)
+
+    @property
+    def size(self) -> int:
+        return len(self.low) + len(self.choices)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the exported policy's output: a space of one part keeps its own."""
+        return self.parts[0].shape if len(self.parts) == 1 else (self.size,)
+
+    @property
+    def bounded(self) -> Array:
+        """Which continuous values have usable bounds. Some spaces write infinity as 3e38."""
+        return np.asarray(np.subtract(self.high, self.low) < 1e30)
+
+    def reader(self, space: spaces.Space[Any], name: str = "") -> Callable[[Array], Any]:
+        """A function from one flat action to a member of `space`."""
+        prefix = f"{name}." if name else ""
+        if isinstance(space, spaces.Dict):
+            keyed = {key: self.reader(part, f"{prefix}{key}") for key, part in space.items()}
+            return lambda flat: {key: read(flat) for key, read in keyed.items()}
+        if isinstance(space, spaces.Tuple):
+            readers = [self.reader(part, f"{prefix}{i}") for i, part in enumerate(space)]
+            return lambda flat: tuple(read(flat) for read in readers)
+        part = next(part for part in self.parts if part.name == name)
+        span, dtype = part.span, space.dtype
+        if isinstance(space, spaces.Discrete):
+            return lambda flat: int(flat[part.start])
+        if np.issubdtype(dtype, np.integer):
+            return lambda flat: flat[span].round().astype(dtype).reshape(part.shape)
+        return lambda flat: flat[span].astype(dtype).reshape(part.shape)
+
+
+@dataclass(frozen=True)
+class Goals:
+    """Where goals lie in the flat observation, so that a learner can swap them in hindsight."""
+
+    achieved: slice
+    desired: slice
+    reward: Callable[[Array, Array, Array], Array]
+    """The reward from the achieved goal after a step, the desired goal and the action."""
+    difference: slice | None = None
+    """Where the observation holds desired minus achieved, if it does."""
+
+    def relabel(self, obs: Array, goal: Array) -> Array:
+        """`obs` as it would be if `goal` had been desired."""
+        obs = obs.copy()
+        obs[..., self.desired] = goal
+        if self.difference:
+            obs[..., self.difference] = goal - obs[..., self.achieved]
+        return obs
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    observations: ObservationLayout
+    actions: ActionLayout
+    dt: float | None = None
+    """Seconds per step, if the environment says."""
+    goals: Goals | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What a deployed policy needs to know, such as joint names."""

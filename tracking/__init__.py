@@ -1,0 +1,1 @@
+"""The run folder, W&B and the report."""

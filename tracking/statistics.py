@@ -1,0 +1,28 @@
+"""Scores with their uncertainty."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def mean_interval(values: Sequence[float]) -> list[float] | None:
+    """Student's 95% confidence interval for the mean. One value has none."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    half = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5
+    return [float(np.mean(values) - half), float(np.mean(values) + half)]
+
+
+def means(episodes: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """`return_mean`, `length_mean` and, where the task has them, `success_rate`, `error_mean`."""
+    names = {"return": "return_mean", "length": "length_mean"}
+    names |= {"success": "success_rate", "error": "error_mean"}
+    return {name: float(np.mean(episodes[key])) for key, name in names.items() if key in episodes}
+
+
+def summarize(episodes: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    returns = episodes["return"]
+    return {"episodes": len(returns), **means(episodes), "return_interval": mean_interval(returns)}
