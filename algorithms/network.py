@@ -83,7 +83,7 @@ class Network:
         return {"none": 0, "gru": 1, "lstm": 2}[self.settings.memory] * self.settings.memory_size
 
     @cached_property
-    def _has_images(self) -> bool:
+    def has_images(self) -> bool:
         return any(part.image for part in self.observations.parts)
 
     @cached_property
@@ -106,7 +106,9 @@ class Network:
         def add(layer: str, inputs: int, outputs: int, gain: float, count: int | None) -> None:
             stack = np.stack([gain * _orthogonal(rng, inputs, outputs) for _ in range(count or 1)])
             weights[f"{self.name}.{layer}.weight"] = stack if count else stack[0]
-            weights[f"{self.name}.{layer}.bias"] = np.zeros((count, outputs) if count else outputs)
+            weights[f"{self.name}.{layer}.bias"] = np.zeros(
+                (count, 1, outputs) if count else outputs
+            )
 
         for index, part in enumerate(self.observations.parts):
             if part.image:
@@ -149,7 +151,7 @@ class Network:
 
     def encode(self, ops: Ops, weights: Weights, x: Any) -> Any:
         """Replace each image by its features."""
-        if not self._has_images:
+        if not self.has_images:
             return x
         frames, features = ops.reshape(x, (-1, self.observations.size)), []
         for index, part in enumerate(self.observations.parts):

@@ -24,8 +24,12 @@ class Parameters:
         """The weights by name, for passes that should not train them."""
         self.weights = {name: view.detach().requires_grad_() for name, view in self.frozen.items()}
         """The same memory, with gradients."""
+        self.grad = torch.zeros_like(self.flat)
+        for name, view in self.views(self.grad).items():
+            self.weights[name].grad = view
         self._adam = {name: torch.zeros_like(self.flat) for name in ("mean", "square")}
         self._adam["step"], self._eps = torch.zeros((), device=device), eps
+        self._one = torch.ones((), device=device)
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """Another flat tensor of this size, such as a target network, by name."""
@@ -37,14 +41,15 @@ class Parameters:
         return torch.cat([part.reshape(-1) for part in parts])
 
     def descend(self, loss: Tensor, lr: float, max_norm: float | None = None) -> None:
-        self.step(self.gradient(loss), lr, max_norm)
+        loss.backward()  # type: ignore[no-untyped-call]
+        self.step(lr, max_norm)
 
-    def step(self, gradient: Tensor, lr: float, max_norm: float | None = None) -> None:
-        """One Adam step, after scaling the gradient down to `max_norm`."""
+    def step(self, lr: float, max_norm: float | None = None) -> None:
+        """One Adam step along `grad`, which is first scaled down to `max_norm` and then cleared."""
+        gradient, adam = self.grad, self._adam
         if max_norm:
-            gradient *= (max_norm / torch.linalg.vector_norm(gradient)).clamp_(max=1)
-        adam = self._adam
-        adam["step"] += 1
+            gradient /= torch.linalg.vector_norm(gradient).div_(max_norm).clamp_(min=1)
+        adam["step"] += self._one
         # The kernel behind torch.optim.Adam(fused=True), whose class takes a second to load.
         torch._fused_adam_(
             [self.flat],
@@ -61,6 +66,7 @@ class Parameters:
             amsgrad=False,
             maximize=False,
         )
+        gradient.zero_()
 
     def arrays(self) -> dict[str, Array]:
         """A copy of the weights by name."""

@@ -37,6 +37,7 @@ class Rollout:
         self, request: Request, record: bool = True, on_step: Callable[[], None] | None = None
     ) -> Fragment:
         """Answer a request. Without `record`, the fragment holds only its `episodes`."""
+        request = request.share(slice(self._first_env, self._first_env + self.env.num_envs))
         env, policy, whole = self.env, request.policy, request.steps is None
         running = np.arange(len(request.seeds)) if request.seeds is not None else self._all
         fresh = whole or self._obs is None
@@ -56,7 +57,8 @@ class Rollout:
             ids = None if len(running) == env.num_envs else running
             next_obs, reward, terminated, truncated = env.advance(action, ids)
             next_obs = self._flat(next_obs)
-            if not isfinite(next_obs.sum(dtype=float) + reward.sum()):
+            # One product finds any NaN. A mere overflow is let through by the closer look.
+            if not isfinite(float(np.vdot(next_obs, next_obs)) + reward.dot(reward)):
                 self._explain(running, action=action, observation=next_obs, reward=reward)
             if whole and step == last:
                 truncated = valid

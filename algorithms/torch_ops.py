@@ -11,27 +11,19 @@ from torch.nn import functional
 from ..envs.body import Array
 from .ops import NORM_EPSILON
 
+_MINUS_ONE = torch.tensor(-1.0)
 
-class _Tanh(torch.autograd.Function):
-    """tanh as 2 sigmoid(2x) - 1, which torch computes four times as fast on a CPU."""
 
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        y = (x + x).sigmoid_()
-        y.add_(y).sub_(1.0)
-        context.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+def fast_tanh(x: Tensor) -> Tensor:
+    """tanh in place, as 2 sigmoid(2x) - 1, which torch computes three times as fast on a CPU."""
+    return torch.add(_MINUS_ONE, x.add_(x).sigmoid_(), alpha=2, out=x)
 
 
 class TorchOps:
     """Here a set of networks is an ensemble: each member sees all rows of `x`."""
 
     ACTIVATIONS: dict[str, Any] = {
-        "tanh": lambda x: _Tanh.apply(x) if x.is_cpu and x.numel() > 8192 else x.tanh(),  # type: ignore[no-untyped-call]
+        "tanh": torch.tanh,
         "sigmoid": torch.sigmoid,
         "relu": torch.relu_,
         "elu": functional.elu,
@@ -46,9 +38,14 @@ class TorchOps:
         return torch.from_numpy(np.array(value, np.float32)).to(self.device)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if weight.ndim == 2:
-            return torch.addmm(bias, x, weight)
-        return torch.baddbmm(bias.unsqueeze(1), x.expand(len(weight), -1, -1), weight)
+        product = torch.addmm
+        if weight.ndim == 3:
+            product = torch.baddbmm
+            x = x if x.ndim == 3 else x.expand(len(weight), -1, -1)
+        if weight.shape[-1] == 1:
+            # BLAS is four times as fast at giving a row as at giving a column.
+            return product(bias, weight.mT, x.mT).mT
+        return product(bias, x, weight)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return functional.conv2d(x, weight, bias, stride=2, padding=1)

@@ -82,7 +82,7 @@ class Worker:
     @_explained()
     def sample(self, request: Request) -> Fragment:
         assert self._rollout
-        return self._rollout.run(request.share(self._assignment.envs))
+        return self._rollout.run(request)
 
     def evaluate(self, policy: Policy, seeds: Sequence[int]) -> Episodes:
         return self._evaluator.play(policy, seeds)

@@ -110,6 +110,8 @@ class BulletBody(Body):
         if tip is not None and tip not in list(links)[1:]:
             raise unknown("link", tip, list(links)[1:])
         self._tip = links[tip] if tip else count - 1
+        centre = pb.getDynamicsInfo(body, self._tip, **self._world)[3:5]
+        self._tip_offset = np.array(pb.invertTransform(*centre)[0]) if any(centre[0]) else None
         self._movable = [row[0] for row in movable.values()]
         self._driven = [movable[name][0] for name in self.joints]
         damping, _, low, high, effort, speed = np.array([info[j][6:12] for j in self._driven]).T
@@ -245,8 +247,16 @@ class BulletBody(Body):
         position, velocity, _, torque = zip(*states, strict=True)
         joints = np.array((position, velocity, torque)).reshape(3, self.size, -1)
         if stepped and self._control == "position":
-            self._torque = joints[2]
-        tips = [pb.getLinkState(body, self._tip, 0, 1, client)[4] for body in bodies]
+            # PyBullet divides the last substep's impulse by the whole step.
+            self._torque = joints[2] * (self.dt / self._substep)
+        # PyBullet rounds a link's origin to float32, too coarse this far out, but not its centre.
+        frames = [pb.getLinkState(body, self._tip, 0, 1, client) for body in bodies]
+        if self._tip_offset is None:
+            tips = [frame[0] for frame in frames]
+        else:
+            centres, turns = (np.array([frame[part] for frame in frames]) for part in (0, 1))
+            twist = 2 * np.cross(turns[:, :3], self._tip_offset)
+            tips = centres + self._tip_offset + turns[:, 3:] * twist + np.cross(turns[:, :3], twist)
         readings = {
             "position": joints[0],
             "velocity": joints[1],

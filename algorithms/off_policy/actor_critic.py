@@ -1,6 +1,8 @@
 """The update that SAC, TD3 and DDPG share. They differ in how they draw actions."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +12,27 @@ from ..learner import Setup
 from ..network import Network
 from ..ops import Weights
 from ..policy import Actor
+from ..tape import Tape
 from .core import Batch, OffPolicy
 from .settings import ActorCriticSettings
 
 HIDDEN_GAIN = 0.8
 
 
+class Proposal(NamedTuple):
+    """What an algorithm adds to the shared update."""
+
+    next_action: Tensor
+    """The action that the targets assume."""
+    bonus: Tensor | None
+    """What that action earns besides its value."""
+    improve_actor: Callable[[], None]
+    """Called once the critics have been updated."""
+
+
 class ActorCritic(OffPolicy):
+    """The losses' gradients are written out by hand, and `Tape` carries them to the weights."""
+
     settings: ActorCriticSettings
 
     def __init__(self, settings: ActorCriticSettings, setup: Setup, extra_outputs: int = 0) -> None:
@@ -32,39 +48,45 @@ class ActorCritic(OffPolicy):
         self.critic_target = self.target("critic_targets", self.critic_parameters)
 
     @abstractmethod
-    def next_action(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
-        """The action that targets assume, and the bonus that comes with it."""
-
-    @abstractmethod
-    def improve_actor(self, x: Tensor) -> None: ...
+    def propose(self, batch: Batch) -> Proposal: ...
 
     def noise(self, rows: int) -> Tensor:
         return self.tensor(self.rng.standard_normal((rows, self.actor.actions.size), np.float32))
 
-    def q(self, weights: Weights, x: Tensor, action: Tensor) -> Tensor:
-        """`[critic, row]` action values."""
-        features = self.ops.concat((self.critic.encode(self.ops, weights, x), action))
-        values: Tensor = self.critic.dense(self.ops, weights, features)
-        return values.squeeze(2)
+    def run(self, network: Network, weights: Weights, x: Tensor, *action: Tensor) -> Tape:
+        """A pass through the actor or, with an action, through the critics: `[critic, row, 1]`."""
+        with torch.set_grad_enabled(network.has_images):
+            features = network.encode(self.ops, weights, x)
+            features = self.ops.concat((features, *action)) if action else features
+        return Tape(network, weights, features)
 
-    @torch.no_grad()
-    def targets(self, batch: Batch) -> Tensor:
-        settings = self.settings
-        action, bonus = self.next_action(batch.next_x)
-        weights = self.critic_target.weights
+    def action_slope(self, critics: Tape, shares: Tensor) -> Tensor:
+        """How the sum of the critics' values, weighted by `shares`, rises with the action."""
+        slope: Tensor = critics.backward(shares, slice(-self.critic.extra, None))
+        return slope
+
+    def targets(self, batch: Batch, proposal: Proposal) -> Tensor:
+        settings, weights = self.settings, self.critic_target.weights
         if settings.target_critics < settings.critics:
             drawn = self.rng.permutation(settings.critics)[: settings.target_critics].tolist()
             weights = self.critic.members(weights, drawn)
-        value = self.q(weights, batch.next_x, action).amin(dim=0) + bonus
+        values = self.run(self.critic, weights, batch.next_x, proposal.next_action).output
+        value = values.amin(dim=0).view(-1)
+        if proposal.bonus is not None:
+            value += proposal.bonus
         return torch.addcmul(batch.reward, batch.discount, value)
 
     def learn(self, batch: Batch) -> Tensor:
-        settings, target = self.settings, self.targets(batch)
-        errors = self.q(self.critic_parameters.weights, batch.x, batch.choice) - target
-        loss = (errors * errors * batch.weight).mean()
-        self.critic_parameters.descend(loss, settings.lr)
-        self.critic_target.follow(settings.tau)
-        if self.updates % settings.policy_delay == 0:
-            self.improve_actor(batch.x)
-        self.figures |= {"critic_loss": loss.detach(), "value": target}
-        return errors.detach().abs().mean(dim=0)
+        # Only an image encoder needs autograd. Inference mode makes every other call cheaper.
+        with torch.no_grad() if self.critic.has_images else torch.inference_mode():
+            settings, proposal = self.settings, self.propose(batch)
+            self.figures["value"] = target = self.targets(batch, proposal)
+            critics = self.run(self.critic, self.critic_parameters.weights, batch.x, batch.choice)
+            errors = critics.output.squeeze(2) - target
+            # Each critic's loss is half the weighted mean of its squared errors.
+            critics.train((errors * batch.weight).unsqueeze(2))
+            self.critic_parameters.step(settings.lr)
+            self.critic_target.follow(settings.tau)
+            if self.updates % settings.policy_delay == 0:
+                proposal.improve_actor()
+            return errors

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     discount: Tensor
     next_x: Tensor
     weight: Tensor
-    """Of each row in the loss."""
+    """Of each row in the loss. Without priorities, they sum to 1."""
     memory: Tensor
 
 
@@ -61,7 +61,7 @@ class OffPolicy(NeuralLearner):
         self.settings, self.sequence, self.steps, self._owed = settings, sequence, 0, 0.0
         self.replay = Replay(settings, setup.env, setup.envs, actor.state_size)
         self.parts["replay"] = self.replay
-        self.figures: dict[str, Tensor] = {}
+        self.figures: dict[str, Tensor | float] = {}
 
     @abstractmethod
     def explore(self, policy: NetworkPolicy) -> NetworkPolicy:
@@ -69,7 +69,7 @@ class OffPolicy(NeuralLearner):
 
     @abstractmethod
     def learn(self, batch: Batch) -> Tensor:
-        """Make one update, note its `figures`, and return each row's error."""
+        """Make one update, note its `figures`, and return the `[critic, row]` errors."""
 
     def target(self, name: str, source: Parameters) -> Target:
         self.parts[name] = target = Target(source)
@@ -90,13 +90,18 @@ class OffPolicy(NeuralLearner):
         self.steps += steps
         past_warmup = min(steps, max(self.steps - self.settings.warmup, 0))
         count, self._owed = divmod(self._owed + past_warmup * self.settings.update_ratio, 1)
+        errors = None
         for rows, batch in self.batches(int(count), progress):
             errors = self.learn(batch)
             self.updates += 1
             if self.settings.prioritized:
-                worst = (errors * (batch.weight > 0)).abs().view(len(rows), -1).amax(dim=1)
+                worst = errors.abs().mean(dim=0).view(len(rows), -1).amax(dim=1)
                 self.replay.prioritize(rows, worst.cpu().numpy())
-        figures = {name: value.mean().item() for name, value in self.figures.items()}
+        if errors is not None:
+            self.figures["critic_loss"] = errors.square()
+        figures = {
+            name: torch.as_tensor(value).mean().item() for name, value in self.figures.items()
+        }
         return figures | {"gradient_steps": self.updates}
 
     def batches(self, count: int, progress: float) -> Iterator[tuple[Array, Batch]]:
@@ -116,7 +121,7 @@ class OffPolicy(NeuralLearner):
                 reward=self.tensor(drawn.reward),
                 discount=self.tensor(drawn.discount),
                 next_x=self.next_inputs(drawn.last_obs, drawn.last_state, drawn.next_obs),
-                weight=self.tensor((weight[:, None] * exists).ravel()),
+                weight=self.tensor((weight[:, None] * exists).ravel() / (size * self.sequence)),
                 memory=self.tensor(drawn.state[:, self.actor.history_size :]),
             )
             columns = zip(*(column.chunk(number) for column in batch), strict=True)

@@ -9,6 +9,7 @@ from torch.nn.functional import huber_loss
 from ..learner import Setup
 from ..ops import Weights
 from ..policy import Actor, NetworkPolicy
+from ..tape import taped
 from .core import Batch, OffPolicy
 from .exploration import EpsilonGreedy
 from .settings import DqnSettings
@@ -64,10 +65,10 @@ class Dqn(OffPolicy):
     def learn(self, batch: Batch) -> Tensor:
         weights = self.actor_parameters.weights
         features, memory = self._recall(weights, batch)
-        values = self._values(self.actor.network.dense(self.ops, weights, features))
+        values = self._values(taped(self.actor.network, weights, features))
         value, target = values.gather(1, batch.choice.long())[:, 0], self.targets(batch, memory)
-        loss = (huber_loss(value, target, reduction="none") * batch.weight).mean()
+        loss = huber_loss(value, target, reduction="none").dot(batch.weight)
         self.actor_parameters.descend(loss, self.settings.lr, MAX_GRAD_NORM)
         self.network_target.follow(self.settings.tau)
-        self.figures |= {"critic_loss": loss.detach(), "value": target}
-        return value.detach() - target
+        self.figures["value"] = target
+        return ((value.detach() - target) * (batch.weight > 0)).unsqueeze(0)

@@ -1,29 +1,53 @@
 """Soft actor-critic."""
 
 from dataclasses import replace
-from math import log, pi
+from functools import partial
+from math import exp, log, pi
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from ..learner import Setup
 from ..policy import NetworkPolicy
-from .actor_critic import ActorCritic
+from ..tape import Tape
+from .actor_critic import ActorCritic, Proposal
+from .core import Batch
 from .exploration import LOG_STD_RANGE, SquashedGaussian
 from .settings import SacSettings
 
 
-def squashed_sample(output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """A tanh-squashed Gaussian action, and its negative log density."""
-    mean, log_std = output.chunk(2, dim=1)
-    log_std = log_std.clamp(*LOG_STD_RANGE)
-    raw = torch.addcmul(mean, log_std.exp(), noise)
-    # log(1 - tanh(u)^2) = 2 (log 2 + u - softplus(2u)), which stays exact where tanh saturates.
-    terms = log_std.add(raw, alpha=2).sub(softplus(raw, beta=2), alpha=4)
-    constant = (0.5 * log(2 * pi) + 2 * log(2)) * noise.shape[1]
-    return raw.tanh(), terms.addcmul(noise, noise, value=0.5).sum(dim=1) + constant
+class Sample(NamedTuple):
+    """A tanh-squashed Gaussian action."""
+
+    action: Tensor
+    surprise: Tensor
+    """The negative log density."""
+    spread: Tensor
+    """What the noise added before squashing."""
+    steepness: Tensor
+    """The slope of tanh there."""
+    free: Tensor
+    """Where the log deviation is inside its limits."""
+
+    @classmethod
+    def draw(cls, output: Tensor, noise: Tensor) -> "Sample":
+        mean, asked = output.chunk(2, dim=1)
+        log_std = asked.clamp(*LOG_STD_RANGE)
+        spread = log_std.exp() * noise
+        action = (mean + spread).tanh_()
+        # The small excess keeps the logarithm finite where tanh saturates.
+        steepness = torch.full_like(action, 1 + 1e-6).addcmul_(action, action, value=-1)
+        terms = steepness.log().add_(log_std).addcmul_(noise, noise, value=0.5)
+        surprise = terms.sum(dim=1).add_(0.5 * log(2 * pi) * noise.shape[1])
+        return cls(action, surprise, spread, steepness, log_std == asked)
+
+    def gradient(self, value_slope: Tensor, temperature: float) -> Tensor:
+        """Of `value + temperature * surprise` at the network's output."""
+        at_mean = (value_slope * self.steepness).sub_(self.action, alpha=2 * temperature)
+        at_log_std = (at_mean * self.spread).add_(temperature).mul_(self.free)
+        return torch.cat((at_mean, at_log_std), dim=1)
 
 
 class Sac(ActorCritic):
@@ -36,26 +60,31 @@ class Sac(ActorCritic):
     def explore(self, policy: NetworkPolicy) -> NetworkPolicy:
         return replace(policy, explorer=SquashedGaussian())
 
-    def _sample(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        output, _ = self.actor.network(self.ops, self.actor_parameters.weights, x)
-        return squashed_sample(output, self.noise(len(x)))
+    def propose(self, batch: Batch) -> Proposal:
+        # The actor stays the same until the end of the update, so one pass serves both its uses.
+        rows, both = len(batch.x), torch.cat((batch.x, batch.next_x))
+        actor = self.run(self.actor.network, self.actor_parameters.weights, both)
+        sample = Sample.draw(actor.output, self.noise(2 * rows))
+        temperature = exp(self.temperature.flat.item())
+        now = Sample(*(part[:rows] for part in sample))
+        improve = partial(self.improve_actor, batch.x, actor, now, temperature)
+        return Proposal(sample.action[rows:], temperature * sample.surprise[rows:], improve)
 
-    def next_action(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        action, surprise = self._sample(x)
-        return action, self.temperature.flat.exp() * surprise
+    def improve_actor(self, x: Tensor, actor: Tape, sample: Sample, temperature: float) -> None:
+        """The loss is minus the mean of value + temperature * surprise."""
+        settings = self.settings
+        critics = self.run(self.critic, self.critic_parameters.frozen, x, sample.action)
+        values = critics.output
+        if settings.critics > settings.target_critics:
+            # A large ensemble's minimum is too pessimistic; REDQ (Chen et al., 2021) averages.
+            shares = torch.full_like(values, 1 / settings.critics)
+        else:
+            shares = (values == values.amin(dim=0)).float()
+        ascent = sample.gradient(self.action_slope(critics, shares), temperature)
+        actor.train(ascent.mul_(-1 / len(x)))
+        self.actor_parameters.step(settings.lr)
 
-    def improve_actor(self, x: Tensor) -> None:
-        settings, temperature = self.settings, self.temperature.flat.exp()
-        action, surprise = self._sample(x)
-        values = self.q(self.critic_parameters.frozen, x, action)
-        # A large ensemble's minimum is too pessimistic, so REDQ (Chen et al., 2021) takes the mean.
-        value = values.mean(0) if settings.critics > settings.target_critics else values.amin(0)
-        loss = -torch.addcmul(value, temperature, surprise).mean()
-        self.actor_parameters.descend(loss, settings.lr)
-        entropy = surprise.detach().mean(dim=0, keepdim=True)
-        self.temperature.step(entropy - settings.target_entropy * action.shape[1], settings.lr)
-        self.figures |= {
-            "actor_loss": loss.detach(),
-            "entropy": entropy,
-            "temperature": temperature,
-        }
+        entropy = sample.surprise.mean().item()
+        self.temperature.grad.fill_(entropy - settings.target_entropy * self.actor.actions.size)
+        self.temperature.step(settings.lr)
+        self.figures |= {"entropy": entropy, "temperature": temperature}

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+import torch
 from torch import Tensor
 
 from ...envs.fragment import Fragment
 from ..learner import Setup
-from ..ops import Weights
 from ..policy import NetworkPolicy
-from .actor_critic import ActorCritic
+from .actor_critic import ActorCritic, Proposal
+from .core import Batch
 from .exploration import ActionNoise
 from .parameter_noise import ParameterNoise
 from .settings import Td3Settings
@@ -41,21 +43,22 @@ class Td3(ActorCritic):
             figures |= self._perturbation.adapt(self.policy(), fragments)
         return figures
 
-    def _action(self, weights: Weights, x: Tensor) -> Tensor:
-        action: Tensor = self.actor.greedy(self.ops, self.actor.network(self.ops, weights, x)[0])
-        return action
-
-    def next_action(self, x: Tensor) -> tuple[Tensor, float]:
-        action = self._action(self.actor_target.weights, x)
+    def propose(self, batch: Batch) -> Proposal:
+        x = batch.next_x
+        action = self.actor.network(self.ops, self.actor_target.weights, x)[0].tanh()
         if self.settings.target_noise:
             noise = self.noise(len(x)).clamp(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
             action = action.add(noise, alpha=self.settings.target_noise).clamp(-1, 1)
-        return action, 0.0
+        return Proposal(action, None, partial(self.improve_actor, batch.x))
 
     def improve_actor(self, x: Tensor) -> None:
-        settings, action = self.settings, self._action(self.actor_parameters.weights, x)
+        settings = self.settings
+        actor = self.run(self.actor.network, self.actor_parameters.weights, x)
+        action = actor.output.tanh()
         first = self.critic.members(self.critic_parameters.frozen, slice(1))
-        loss = -self.q(first, x, action).mean()
-        self.actor_parameters.descend(loss, settings.lr)
+        critic = self.run(self.critic, first, x, action)
+        # The loss is minus the first critic's mean value.
+        slope = self.action_slope(critic, torch.full_like(critic.output, -1 / len(x)))
+        actor.train(slope * (1 - action * action))
+        self.actor_parameters.step(settings.lr)
         self.actor_target.follow(1 - (1 - settings.tau) ** settings.policy_delay)
-        self.figures["actor_loss"] = loss.detach()

@@ -17,6 +17,7 @@ from ..neural import NeuralLearner
 from ..normalizer import Moments
 from ..ops import Weights
 from ..policy import Actor
+from ..tape import taped
 from .distribution import Distribution
 from .sampling import Sampler
 from .settings import OnPolicySettings
@@ -114,8 +115,7 @@ class OnPolicy(NeuralLearner):
         features = self.critic.encode(self.ops, self.weights, x)
         if hidden is not None:
             features = self.ops.concat((features, hidden[:, -self.critic.extra :]))
-        value: Tensor = self.critic.dense(self.ops, self.weights, features)
-        return value.view(-1)
+        return taped(self.critic, self.weights, features).view(-1)
 
     def evaluate(self, batch: Batch) -> tuple[Distribution, Tensor, Tensor]:
         """For each step: the policy, the standardized value and the next memory."""
@@ -125,9 +125,8 @@ class OnPolicy(NeuralLearner):
                 part.unflatten(0, (-1, self._sequence)) for part in (batch.x, memory, batch.ended)
             )
             hidden, memory = self.unroll(self.weights, x, memory[:, 0], ended)
-            output = network.dense(self.ops, self.weights, hidden)
-        else:
-            output, _ = network(self.ops, self.weights, batch.x)
+        features = network.encode(self.ops, self.weights, batch.x) if hidden is None else hidden
+        output = taped(network, self.weights, features)
         return self.distribution(output, batch), self.value(batch.x, hidden), memory
 
     @torch.no_grad()

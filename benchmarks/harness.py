@@ -1,0 +1,58 @@
+"""What the benchmarks share: running Rollyard and its peers, each in a fresh process."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("ROLLYARD_PEERS", HERE.parent / ".venv-peers"))
+
+
+def peer(function, **arguments):
+    """Call a function of peers.py in the peers' own environment, which is made on first use."""
+    if not (PEERS / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
+        install = [PEERS / "bin/pip", "install", "-q", "-r", HERE / "peers.txt"]
+        subprocess.run(install, check=True, stdout=sys.stderr)
+        (PEERS / "installed").touch()
+    with tempfile.TemporaryDirectory() as home:
+        # Stock Ray queries cloud metadata addresses unless this file exists.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        command = [PEERS / "bin/python", HERE / "peers.py", function, json.dumps(arguments)]
+        output = _output(command, cwd=home, env=os.environ | quiet | {"HOME": home})
+    return json.loads(output.splitlines()[-1])
+
+
+def rollyard(*arguments):
+    """Run a command, and return its JSON result."""
+    command = [sys.executable, "-m", "rollyard.cli.main", *map(str, arguments), "--json"]
+    return json.loads(_output(command))
+
+
+def train(out, preset, *overrides):
+    """Train as a user would. Each row gains `wall`, the seconds since the command was typed."""
+    typed = time.time()
+    rollyard("train", preset, *overrides, "eval.video=false", "--out", out)
+    metrics = Path(out, "metrics.jsonl")
+    rows = [json.loads(line) for line in metrics.read_text().splitlines()]
+    start_up = metrics.stat().st_mtime - typed - rows[-1]["seconds"]
+    return [row | {"wall": row["seconds"] + start_up} for row in rows]
+
+
+def _output(command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr[-3000:]}")
+    return result.stdout
+
+
+def show(title, rows):
+    """Print a list of dictionaries as a Markdown table."""
+    print(f"\n{title}\n\n| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
