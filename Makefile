@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/rollyard train arm-reach
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 # mypy and the import rules see the folders through a link with the package's name.
 check: install

@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from ..tracking.settings import S, parse
 from .body import Array, Body
 from .disturbances import Disturbances
 from .randomize import Owner, Randomizer
@@ -18,6 +19,13 @@ from .streams import Streams
 
 Step = tuple[Array, Array, Array, Array]
 """Observations, rewards, terminated and truncated."""
+
+
+def split_arguments(schema: type[S], arguments: Mapping[str, Any]) -> tuple[S, dict[str, Any]]:
+    """Separate a task's own, checked `env_args` from the options of `BatchEnv`."""
+    own = dict(arguments)
+    options = {k: own.pop(k) for k in ("randomize", "autoreset_mode", "render_mode") if k in own}
+    return parse(schema, own, "env_args"), options
 
 
 class BatchEnv(VectorEnv[Array, Array, Array], ABC):

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from ..tracking.settings import Settings
+from .batch import split_arguments
 from .body import Array, Readings
 from .mjcf import MujocoBody
 from .task import Task, TaskEnv
@@ -31,7 +33,8 @@ class Locomotion(Task):
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
 
     @classmethod
-    def make(cls, num_envs: int = 1, **options: Any) -> TaskEnv:
+    def make(cls, num_envs: int = 1, **arguments: Any) -> TaskEnv:
+        _, options = split_arguments(Settings, arguments)
         path = files("gymnasium") / "envs" / "mujoco" / "assets" / cls.model
         body = MujocoBody(str(path), num_envs, substeps=cls.substeps)
         return TaskEnv(cls(body), body, **options)

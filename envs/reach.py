@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from pydantic import Field
 
-from ..tracking.errors import UserError, unknown
+from ..tracking.errors import unknown
+from ..tracking.settings import Settings
 from .arms import ARMS, Arm
+from .batch import split_arguments
 from .body import Array, Readings
 from .spec import Goals
 from .task import Task, TaskEnv
@@ -86,14 +89,23 @@ class Reach(Task):
         return np.array(self._goal[0])
 
 
-def arm_reach(
-    num_envs: int = 1, arm: str = "al5b", rate: float = 20, sparse: bool = False, **options: Any
-) -> TaskEnv:
-    """The reaching task on simulated arms that take `rate` commands a second."""
-    if arm not in ARMS:
-        raise unknown("arm", arm, ARMS)
-    if not 5 <= rate <= 500:
-        raise UserError(f"env_args.rate: should be from 5 to 500 Hz (got {rate})")
-    body = ARMS[arm].simulate(num_envs, 1 / rate)
-    task = Reach(ARMS[arm], num_envs, body.dt, (body.low, body.high), sparse)
+class ReachSettings(Settings):
+    """The task's `env_args`."""
+
+    arm: str = "al5b"
+    """Which arm."""
+    rate: Annotated[float, Field(ge=5, le=500)] = 20
+    """Commands per second."""
+    sparse: bool = False
+    """Reward -1 outside the tolerance and 0 inside it."""
+
+
+def arm_reach(num_envs: int = 1, **arguments: Any) -> TaskEnv:
+    """The reaching task on simulated arms."""
+    settings, options = split_arguments(ReachSettings, arguments)
+    if settings.arm not in ARMS:
+        raise unknown("env_args.arm", settings.arm, ARMS)
+    arm = ARMS[settings.arm]
+    body = arm.simulate(num_envs, 1 / settings.rate)
+    task = Reach(arm, num_envs, body.dt, (body.low, body.high), settings.sparse)
     return TaskEnv(task, body, **options)

@@ -91,10 +91,6 @@ class EnvRecipe:
             raise UserError(f"env_args: {self.name} does not take these: {error}") from None
 
     def _batch(self, factory: Callable[..., Any], size: int) -> BatchEnv:
-        accepted = inspect.signature(factory).parameters
-        own = [n for n, p in accepted.items() if n != "num_envs" and p.kind is not p.VAR_KEYWORD]
-        if self.name in BATCHED and (strays := [key for key in self.args if key not in own]):
-            raise unknown("key", f"env_args.{strays[0]}", (f"env_args.{key}" for key in own))
         randomize = {"randomize": self.randomize} if self.randomize else {}
         env = factory(num_envs=size, **self.args, **randomize)
         if not isinstance(env, BatchEnv):

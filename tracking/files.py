@@ -25,8 +25,11 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         problem = getattr(error, "problem", None) or " ".join(str(error).split())
         if isinstance(error, DuplicateKeyError):
             problem = problem.replace("found duplicate key", "repeated key")
+        problem = problem.replace("character '\\t'", "a tab (indent with spaces)")
         raise UserError(f"{source}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise UserError(f"{source}: nested too deeply") from None
+    except ValueError as error:
         raise UserError(f"{source}: {error}") from None
 
 

@@ -1,0 +1,108 @@
+"""Workers as real Ray actors. One private Ray serves the whole file."""
+
+import os
+import signal
+from contextlib import closing
+
+import numpy as np
+import pytest
+import ray
+from rollyard.cluster import load_experiment, train
+from rollyard.cluster.local_ray import connected
+from rollyard.cluster.pool import RayPool
+from rollyard.cluster.worker import Assignment
+from rollyard.tracking.checkpoints import read_state
+from rollyard.tracking.errors import TrainingError, UserError
+from rollyard.tracking.run import Run
+from support import assert_same, build, experiment, rows
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    with connected(None, 2):
+        yield
+
+
+def inside(actor, function):
+    return ray.get(actor.__ray_call__.remote(function))
+
+
+def test_no_two_environments_share_draws_and_a_new_worker_does_not_replay_them():
+    data = experiment("Hopper-v5", {"name": "ars"}, randomize={"link_mass": {"scale": [0.5, 2]}})
+    recipe, learner = load_experiment(data).recipe(), build(data)[0]
+    request = learner.request()
+
+    def masses():
+        drawn = []
+        with closing(RayPool(Assignment(recipe, recipe, slice(0, 8), (0,)), 2)) as pool:
+            for episode in range(4):
+                if episode == 2:
+                    os.kill(inside(pool._actors[1], lambda _: os.getpid()), signal.SIGKILL)
+                pool.submit(request)
+                assert [fragment.first_env for fragment in pool.collect()] == [0, 4]
+                values = [
+                    inside(a, lambda w: w._rollout.env.randomizer.values) for a in pool._actors
+                ]
+                drawn.append(np.concatenate([value["link_mass"][:, 0] for value in values]))
+        return np.array(drawn)
+
+    first = masses()
+    assert len(np.unique(first)) == first.size == 32
+    np.testing.assert_array_equal(first, masses())
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        {"name": "ppo", "batch": 256, "minibatch": 64},
+        {"name": "sac", "update_ratio": 0.1, "warmup": 0},
+    ],
+    ids=["ppo", "sac"],
+)
+def test_a_run_with_a_step_budget_repeats_exactly(algorithm):
+    rules = {"link_mass": {"scale": [0.8, 1.2]}, "push_force": {"range": [0, 1]}}
+    data = experiment("rollyard/ArmReach-v0", algorithm, workers=2, randomize=rules)
+    results = [
+        train(data | {"seed": s}, ["eval.episodes=2"], out=f"run{i}") for i, s in enumerate("001")
+    ]
+    first, again, other = (Run(result.run).checkpoints.last()["learner"] for result in results)
+    assert_same(first, again)
+    assert_same(*(read_state(Run(r.run).checkpoints.best)["policy"] for r in results[:2]))
+    assert not np.array_equal(first["normalizer"]["mean"], other["normalizer"]["mean"])
+    assert (results[0].env_steps, results[0].dropped_steps) == (1024, 0)
+
+
+def test_training_outlives_workers_that_die(caplog):
+    data = experiment("tiny:Faulty", env_args={"fault": "exit", "after": 250}, workers=2)
+    result = train(data, {"stop.steps": 4096, "eval.every": 1e6}, out="run")
+    assert "a new one takes its place" in caplog.text
+    assert result.env_steps == 4096
+    assert result.dropped_steps == rows("run")[-1]["dropped_steps"] > 0
+    assert result.best["return_mean"] > 3.5
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("exit", "keeps dying"), ("obs", "NaN or infinite observation")]
+)
+def test_a_worker_that_cannot_work_ends_the_run(fault, message):
+    with pytest.raises(TrainingError, match=message):
+        train(experiment("tiny:Faulty", env_args={"fault": fault, "after": 0}, workers=1))
+
+
+def test_slow_environments_lose_no_steps_and_get_to_close(tmp_path):
+    arguments = {"notes": str(tmp_path), "step": 0.05, "closing": 1.0}
+    data = experiment(
+        "tiny:Slow", {"name": "ppo", "batch": 20, "minibatch": 10}, env_args=arguments
+    )
+    keys = {"envs": 2, "workers": 2, "stop.steps": 40, "eval.episodes": 2}
+    assert train(data, keys).env_steps == 40
+    # Each worker has one environment for training and one for evaluation.
+    assert len(list(tmp_path.glob("closed-*"))) == 4
+
+
+def test_more_workers_than_the_cluster_has_cpus_are_refused():
+    with pytest.raises(UserError, match="workers: 5 need a CPU each, and the cluster has 2"):
+        train(experiment(workers=5), out="run")
+    Run("run").require_vacant()
