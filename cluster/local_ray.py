@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from ..tracking.errors import UserError
+from .janitor import janitor
 
 QUIET = {
     # Despite its name, this is what keeps every listener on loopback on Linux too.
@@ -30,7 +31,10 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    try:
+    with ExitStack() as scope:
+        if not address:
+            scope.enter_context(janitor())
+        scope.callback(ray.shutdown)
         if address:
             try:
                 ray.init(address, logging_level=logging.ERROR)
@@ -39,8 +43,6 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         else:
             _start_private(cpus)
         yield
-    finally:
-        ray.shutdown()
 
 
 def _start_private(cpus: int) -> None:

@@ -23,7 +23,7 @@ def test_after_kill_9_nothing_is_left_and_the_run_resumes_whole(tmp_path):
         wait_for(lambda: last_steps("run") > 6000)
         assert len(job.family()) > 4
         job.process.kill()
-        wait_for(lambda: not job.family(), 60)
+        wait_for(lambda: not job.family(), 20)
     saved, before = Run("run").checkpoints.last(), evaluate("run", checkpoint="last", episodes=50)
     steps = saved["counters"]["env_steps"]
     assert before["return_mean"] > 4.3
