@@ -6,5 +6,6 @@ register("rollyard/ArmReach-v0", f"{__name__}.reach:arm_reach")
 register("rollyard/Swimmer-v5", f"{__name__}.locomotion:swimmer")
 register("rollyard/Hopper-v5", f"{__name__}.locomotion:hopper")
 register("rollyard/HalfCheetah-v5", f"{__name__}.locomotion:half_cheetah")
+register("rollyard/AntBulletEnv-v0", f"{__name__}.bullet_ant:ant")
 
 __all__ = ["register"]

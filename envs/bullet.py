@@ -1,18 +1,17 @@
 """A PyBullet body for any URDF."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from ..tracking.errors import UserError, unknown
 from .body import Array, Body, Linkage, Parameter, Readings
-from .native import silenced
+from .bullet_camera import Camera
+from .native import pybullet, silenced
 
-with silenced():
-    import pybullet as pb
+pb = pybullet()
 
 GRAVITY = 9.81
 # Instances share one world, because a world costs tens of megabytes. They stand too far apart
@@ -74,7 +73,7 @@ class BulletBody(Body):
         }
         self._torque = np.zeros((size, len(self.joints)))
         self._readings: Readings | None = None
-        self._marker: int | None = None
+        self._camera: Camera | None = None
         self._start_motors()
 
     def _load(self, path: Path, height: float) -> list[int]:
@@ -271,30 +270,13 @@ class BulletBody(Body):
         return readings
 
     def render(self, marker: Array | None = None) -> Array:
-        body = self._bodies[0]
-        if self._marker is None:
+        if self._camera is None:
+            body = self._bodies[0]
             frames = pb.getLinkStates(body, self._links[1:], 0, 1, **self._world)
             offsets = np.array([frame[4] for frame in frames]) - self._starts[0][0]
-            self._reach = max(float(np.linalg.norm(offsets, axis=1).max()), 0.1)
-            floor = [2 * self._reach, 2 * self._reach, 1e-4]
-            self._prop(pb.GEOM_BOX, halfExtents=floor, rgbaColor=(0.85, 0.85, 0.85, 1))
-            self._marker = self._prop(
-                pb.GEOM_SPHERE, radius=self._reach / 28, rgbaColor=(0.1, 0.7, 0.2, 1)
-            )
-        point = [0, 0, -SPACING] if marker is None else marker.tolist()
-        pb.resetBasePositionAndOrientation(self._marker, point, (0, 0, 0, 1), **self._world)
-        x, y, _ = pb.getBasePositionAndOrientation(body, **self._world)[0]
-        focus = (x + self._reach / 3, y, self._reach / 3)
-        view = pb.computeViewMatrixFromYawPitchRoll(focus, 2.2 * self._reach, 45, -22, 0, 2)
-        lens = pb.computeProjectionMatrixFOV(math.degrees(0.75), 4 / 3, 0.01, 100)
-        image = pb.getCameraImage(
-            320, 240, view, lens, flags=pb.ER_NO_SEGMENTATION_MASK, **self._world
-        )[2]
-        return np.reshape(image, (240, 320, 4))[..., :3].astype(np.uint8)
-
-    def _prop(self, shape: int, **look: Any) -> int:
-        visual = pb.createVisualShape(shape, **look, **self._world)
-        return int(pb.createMultiBody(0, -1, visual, **self._world))
+            reach = max(float(np.linalg.norm(offsets, axis=1).max()), 0.1)
+            self._camera = Camera(self._world["physicsClientId"], body, reach, floor=True)
+        return self._camera.picture(marker)
 
     def close(self) -> None:
         if self._world:

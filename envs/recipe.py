@@ -20,7 +20,15 @@ from .foreign import ForeignEnv
 from .native import silenced
 from .registry import BATCHED
 
-TWINS = {name: f"rollyard/{name}" for name in ("Swimmer-v5", "Hopper-v5", "HalfCheetah-v5")}
+TWINS = {
+    name: f"rollyard/{name.rpartition(':')[2]}"
+    for name in (
+        "Swimmer-v5",
+        "Hopper-v5",
+        "HalfCheetah-v5",
+        "pybullet_envs_gymnasium:AntBulletEnv-v0",
+    )
+}
 """Gymnasium ids whose batched twin is used instead, unless the experiment passes `env_args`."""
 
 
@@ -102,7 +110,9 @@ class EnvRecipe:
 
     def _factory(self, directory: Path, render: bool) -> tuple[Callable[..., Any], bool]:
         """The function that makes the environment, and whether it makes a whole batch."""
-        module, _, name = self.name.rpartition(":")
+        module, _, name = (self.name if self.args else TWINS.get(self.name, self.name)).rpartition(
+            ":"
+        )
         if module and name.isidentifier():
             factory = import_user_object(self.name, directory, "env")
             accepted = inspect.signature(factory).parameters
@@ -112,8 +122,6 @@ class EnvRecipe:
         if module:
             with silenced():
                 import_user_module(module, directory, "env")
-        if name in TWINS and not self.args:
-            name = TWINS[name]
         found = BATCHED.get(name) or self.registration or gymnasium.registry.get(name)
         if found is None:
             raise unknown("env", name, gymnasium.registry)

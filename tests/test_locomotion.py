@@ -23,6 +23,27 @@ def test_batched_twins_match_gymnasium_through_resets_and_the_time_limit(name):
     assert endings >= 2
 
 
+def test_the_batched_ant_matches_the_original_step_for_step():
+    name = "pybullet_envs_gymnasium:AntBulletEnv-v0"
+    ours, theirs = EnvRecipe(name).make(2), gymnasium.make(name)
+    assert isinstance(ours, TaskEnv)
+    # Before its first reset is over, the original leaves the floor out of its centre.
+    theirs.reset()
+    rng, endings = np.random.default_rng(0), set()
+    for seed, strength in enumerate((1.2, 0.3, 1.0)):
+        np.testing.assert_allclose(
+            ours.reset(seed=seed)[0][1], theirs.reset(seed=seed + 1)[0], atol=1e-6
+        )
+        expected = [None, None, False, False]
+        while not any(expected[2:4]):
+            action = np.float32(rng.uniform(-strength, strength, (2, 8)))
+            got, expected = ours.step(action), theirs.step(action[1])
+            for value, reference in zip(got[:4], expected[:4], strict=True):
+                np.testing.assert_allclose(value[1], reference, rtol=0, atol=1e-5)
+        endings.add(expected[2:4])
+    assert endings == {(True, False), (False, True)}
+
+
 def test_arguments_for_gymnasium_select_its_own_environment():
     env = EnvRecipe("Swimmer-v5", {"exclude_current_positions_from_observation": False}).make(1)
     assert isinstance(env, ForeignEnv)
