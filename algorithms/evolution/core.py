@@ -63,6 +63,7 @@ class Evolution(Learner):
             returns[env.astype(int)] = total - self.settings.step_penalty * length
             self._normalizer.update(fragment.obs[fragment.valid])
         fitness = returns.reshape(self.size, -1).mean(axis=1)
+        fitness -= self.settings.weight_decay * np.square(self._members).sum(axis=1)
         self.tell(self._members, fitness, progress)
         self.generation += 1
         return {"best_fitness": float(fitness.max()), "fitness_spread": float(fitness.std())}

@@ -1,7 +1,7 @@
 """The keys of the evolutionary learners. The population is `envs` divided by `episodes`."""
 
 from ...tracking.errors import UserError
-from ...tracking.settings import Count, Fraction, Positive
+from ...tracking.settings import Count, Fraction, NonNegative, Positive
 from ..learner import AlgorithmSettings, LearnerClass, Setup
 
 
@@ -14,6 +14,8 @@ class EvolutionSettings(AlgorithmSettings):
     """Give a generation's members the same episode seeds, so that luck does not rank them."""
     step_penalty: float = 0.0
     """Taken off each step's reward when ranking, to cancel a bonus for merely surviving."""
+    weight_decay: NonNegative = 0.0
+    """Times the squared weights, taken off the return when ranking. It keeps actions smooth."""
 
     def check(self, setup: Setup) -> None:
         images = any(part.image for part in setup.env.observations.parts)
