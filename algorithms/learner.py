@@ -84,6 +84,8 @@ class AlgorithmSettings(Settings):
 
     experiment_defaults: ClassVar[dict[str, Any]] = {}
     """Values for keys outside this section, such as `envs`, where the user gives none."""
+    search_space: ClassVar[dict[str, Any]] = {}
+    """What `rollyard sweep` varies in this section when it is given no space."""
     structural: ClassVar[set[str]] = set()
     """Keys that shape the saved state, which `resume` therefore cannot change."""
     keeps_envs: ClassVar[bool] = True

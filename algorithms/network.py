@@ -23,6 +23,8 @@ class NetworkSettings(Settings):
     """The function after each hidden layer."""
     layer_norm: bool = False
     """Normalize each hidden layer before its activation."""
+    skip: bool = False
+    """Feed the input to every later layer too, beside the layer before it."""
 
 
 class PolicySettings(NetworkSettings):
@@ -128,9 +130,10 @@ class Network:
             weights[f"{self.name}.memory.hidden.bias"][size : 2 * size] = 1
             width += size
         width += self.extra
+        skipped = width if self.settings.skip else 0
         for layer, size in enumerate(self.settings.hidden):
             add(str(layer), width, size, gain, members)
-            width = size
+            width = size + skipped
         add("out", width, self.outputs, output_gain, members)
         return {key: np.ascontiguousarray(value, np.float32) for key, value in weights.items()}
 
@@ -187,11 +190,14 @@ class Network:
 
     def dense(self, ops: Ops, weights: Weights, x: Any) -> Any:
         *hidden, (last_weight, last_bias) = self._layers
+        first = x
         for weight, bias in hidden:
             x = ops.linear(x, weights[weight], weights[bias])
             if self.settings.layer_norm:
                 x = ops.layer_norm(x)
             x = ops.activate(self.settings.activation, x)
+            if self.settings.skip:
+                x = ops.concat((x, first))
         return ops.linear(x, weights[last_weight], weights[last_bias])
 
 

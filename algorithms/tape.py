@@ -4,6 +4,7 @@ At these sizes autograd's bookkeeping, its copies of the gradients and its slow 
 one-column layers cost as much as the arithmetic. The tests compare every case with autograd.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -48,6 +49,10 @@ class Tape(TorchOps):
         self._steps.append(("layer_norm", x, mean, scale))
         return y
 
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        self._steps.append(("skip", parts[0]))
+        return super().concat(parts)
+
     def train(self, gradient: Tensor) -> None:
         """Given a loss's gradient at the output, fill the `grad` of the weights that led to it.
 
@@ -66,6 +71,7 @@ class Tape(TorchOps):
 
     def backward(self, gradient: Tensor, columns: slice | None, weights: bool = False) -> Any:
         """The gradient at some columns of the input. `weights` also writes the layers' `grad`."""
+        skipped = []
         for depth in reversed(range(len(self._steps))):
             kind, x, *saved = self._steps[depth]
             if kind == "linear":
@@ -81,7 +87,11 @@ class Tape(TorchOps):
                     gradient = gradient * weight.mT if column else product(gradient, weight.mT)
                 elif columns is not None:
                     before = product(weight[..., columns, :], gradient.mT).mT
+                    before = sum((part[..., columns] for part in skipped), before)
                     return before.sum(dim=0) if before.ndim > self._x.ndim else before
+            elif kind == "skip":
+                skipped.append(gradient[..., x.shape[-1] :])
+                gradient = gradient[..., : x.shape[-1]].contiguous()
             elif kind == "layer_norm":
                 arguments = (x.shape[-1:], *saved, None, None, (True, False, False))
                 gradient = aten.native_layer_norm_backward(gradient, x, *arguments)[0]

@@ -60,6 +60,8 @@ class TorchOps:
         return x.clamp(low, high)
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        if parts[0].ndim > parts[-1].ndim:  # an ensemble's layer, and the input that all share
+            parts = [part.expand(len(parts[0]), -1, -1) for part in parts]
         return torch.cat(tuple(parts), dim=-1)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -23,6 +23,7 @@ def peer(function, **arguments):
         # Stock Ray queries cloud metadata addresses unless this file exists.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        quiet["WANDB_ERROR_REPORTING"] = "false"
         command = [PEERS / "bin/python", HERE / "peers.py", function, json.dumps(arguments)]
         output = _output(command, cwd=home, env=os.environ | quiet | {"HOME": home})
     return json.loads(output.splitlines()[-1])

@@ -20,7 +20,7 @@ from rollyard.cluster import load_experiment
 from rollyard.envs.native import silenced
 
 # For each task, the peer that gets to the score soonest with the RL Zoo's settings.
-PEERS = {"hopper": "PPO", "halfcheetah": "SAC", "ant-bullet": "PPO"}
+PEERS = {"hopper": ("PPO", 2500), "halfcheetah": ("SAC", 4000), "ant-bullet": ("PPO", 2000)}
 
 
 def exported_score(run, episodes):
@@ -74,11 +74,11 @@ CASES = {
 
 
 def compare(preset, seconds):
-    experiment = load_experiment(preset)
-    task = {"env": experiment.env.rpartition(":")[2], "target": experiment.stop.score}
-    curve = peer("learning_curve", peer="sbx", algorithm=PEERS[preset], seconds=3 * seconds, **task)
+    algorithm, target = PEERS[preset]
+    task = {"env": load_experiment(preset).env.rpartition(":")[2], "target": target}
+    curve = peer("learning_curve", peer="sbx", algorithm=algorithm, seconds=3 * seconds, **task)
     best = round(max(row["score"] for row in curve))
-    show(f"SBX {PEERS[preset]} in three times our median", [curve[-1] | {"best score": best}])
+    show(f"SBX {algorithm} in three times our median", [curve[-1] | {"best score": best}])
 
 
 if __name__ == "__main__":

@@ -93,23 +93,47 @@ def ppo_speed(peer, envs, minibatch, epochs, seconds, threads=1, processes=False
     return steady_rate(advance, seconds)
 
 
-def rllib_ppo_speed(envs, minibatch, epochs, seconds):
+def rllib_ppo(env, runners, envs, batch, minibatch, epochs):
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
     network = DefaultModelConfig(
         fcnet_hiddens=[64, 64], fcnet_activation="tanh", vf_share_layers=False
     )
-    algorithm = (
+    return (
         PPOConfig()
-        .environment("Swimmer-v5")
-        .env_runners(num_env_runners=2, num_envs_per_env_runner=envs // 2)
-        .training(
-            train_batch_size_per_learner=PPO_BATCH, minibatch_size=minibatch, num_epochs=epochs
-        )
+        .environment(env)
+        .env_runners(num_env_runners=runners, num_envs_per_env_runner=envs // max(runners, 1))
+        .training(train_batch_size_per_learner=batch, minibatch_size=minibatch, num_epochs=epochs)
         .rl_module(model_config=network)
-        .build_algo()
     )
+
+
+def tune_sweep(trials, steps, envs, batch, minibatch, epochs):
+    """Identical PPO trials on stock Tune, a core each, logging to offline W&B."""
+    import os
+
+    from ray import tune
+    from ray.air.integrations.wandb import WandbLoggerCallback
+
+    os.environ["WANDB_MODE"] = "offline"
+    results = tune.Tuner(
+        "PPO",
+        param_space=rllib_ppo("CartPole-v1", 0, envs, batch, minibatch, epochs),
+        tune_config=tune.TuneConfig(num_samples=trials),
+        run_config=tune.RunConfig(
+            stop={"training_iteration": steps // batch},
+            callbacks=[WandbLoggerCallback(project="peer")],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
+            verbose=0,
+        ),
+    ).fit()
+    assert len(results) == trials and not results.errors
+    return trials
+
+
+def rllib_ppo_speed(envs, minibatch, epochs, seconds):
+    algorithm = rllib_ppo("Swimmer-v5", 2, envs, PPO_BATCH, minibatch, epochs).build_algo()
     rate = steady_rate(lambda: algorithm.train()["env_runners"]["num_env_steps_sampled"], seconds)
     algorithm.stop()
     return rate

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs late, so that `--help` is quick."""
 
 import logging
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ import typer
 
 from ..tracking.errors import TrainingError, UserError
 from .output import Json, describe_scores, present
+
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Train robot controllers on Ray.",
@@ -53,13 +56,35 @@ def train(
 
 
 @app.command()
+def sweep(
+    experiment: Annotated[str, typer.Argument(metavar="PRESET|FILE", help="What to search.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="A new run folder.")] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Search an experiment's `search` block, and write RUN/best.yaml."""
+    from .. import tuning
+    from .sweep_table import describe_sweep, follow
+
+    work = partial(tuning.sweep, experiment, overrides or (), out=out, address=address)
+    present(lambda: follow(work), as_json, describe_sweep)
+
+
+@app.command()
 def resume(
     run: RunFolder, overrides: Overrides = None, address: Address = None, as_json: Json = False
 ) -> None:
-    """Continue a run from its last checkpoint."""
-    from .. import cluster
+    """Continue a run or a sweep from where it stopped."""
+    from .. import cluster, tuning
+    from ..tracking.run import Run
     from .progress import Display
+    from .sweep_table import describe_sweep, follow
 
+    if Run(run).sweep_file.exists():
+        search = partial(tuning.resume, run, overrides or (), address=address)
+        present(lambda: follow(search), as_json, describe_sweep)
+        return
     work = partial(cluster.resume, run, overrides or (), address=address)
     present(lambda: Display().follow(work), as_json, _describe_training)
 
@@ -131,6 +156,12 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="rollyard")
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            # All is saved by now, and W&B's exit hook would wait on a slow server.
+            sys.stderr.flush()
+            os._exit(INTERRUPTED)
+        raise
     except (UserError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

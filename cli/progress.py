@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rich import progress
@@ -12,6 +13,12 @@ from rich.console import Console
 from ..cluster import Progress, Result
 
 LINE_SECONDS = 10
+
+
+def say_how_to_resume(console: Console, run: Path) -> None:
+    console.print(
+        f"Stopped. Continue with: rollyard resume {shlex.quote(str(run))}", soft_wrap=True
+    )
 
 
 class Display:
@@ -39,8 +46,7 @@ class Display:
                 return asdict(work(on_progress=self._show))
         except KeyboardInterrupt:
             if self._latest:
-                command = f"rollyard resume {shlex.quote(str(self._latest.run))}"
-                self._console.print(f"Stopped. Continue with: {command}", soft_wrap=True)
+                say_how_to_resume(self._console, self._latest.run)
             raise
 
     def _show(self, latest: Progress) -> None:

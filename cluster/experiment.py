@@ -39,6 +39,8 @@ class EvalSettings(Settings):
     """The first episode's seed. Every evaluation of a run plays the same episodes."""
     randomize: dict[str, Variation] | None = None
     """The randomization to evaluate under. By default, the training's."""
+    env_args: dict[str, Any] | None = None
+    """The environment's arguments in evaluation. By default, the training's."""
     video: bool = True
     """Record `video.mp4` of the best policy when training ends."""
 
@@ -90,6 +92,8 @@ class Experiment(Settings):
     """Seeds the learner and every environment."""
     wandb: WandbSettings | None = None
     """Without this block the W&B run stays offline, in the run folder."""
+    search: dict[str, Any] | None = None
+    """Read by `rollyard sweep`, and ignored by `rollyard train`."""
 
     @field_validator("workers", "threads", mode="wrap")
     @classmethod
@@ -108,9 +112,17 @@ class Experiment(Settings):
         return self
 
     def recipe(self, evaluation: bool = False) -> EnvRecipe:
-        own = self.eval.randomize if evaluation else None
-        randomize = self.randomize if own is None else own
-        return EnvRecipe(self.env, self.env_args, randomize, Path(self.directory)).portable()
+        keys = self.pinned_evaluation() if evaluation else self.to_dict()
+        recipe = EnvRecipe(self.env, keys["env_args"], keys["randomize"], Path(self.directory))
+        return recipe.portable()
+
+    def pinned_evaluation(self) -> dict[str, Any]:
+        """The `eval` block, with what it would take from the training's keys written out."""
+        data = self.to_dict()
+        inherited = {
+            key: data[key] for key in ("randomize", "env_args") if data["eval"][key] is None
+        }
+        return {**data["eval"], **inherited}
 
     def to_dict(self) -> dict[str, Any]:
         """Every key, as plain data that loads back to the same experiment."""
@@ -127,6 +139,20 @@ Source = str | Path | Mapping[str, Any] | Experiment
 
 def load_experiment(source: Source, overrides: Overrides = ()) -> Experiment:
     """Read and check an experiment. Raises `UserError`, naming the key, for any mistake."""
+    data = read_experiment(source, overrides)
+    for key in data:
+        if key not in Experiment.model_fields:
+            raise unknown("key", str(key), Experiment.model_fields)
+    section = data.get("algorithm")
+    if not isinstance(section, dict) or not isinstance(section.get("name"), str):
+        raise UserError("algorithm.name: this is required, as in `algorithm: {name: ppo}`")
+    name, schema = find_algorithm(section["name"], Path(data["directory"]))
+    data["algorithm"] = parse(schema, section | {"name": name}, "algorithm")
+    return parse(Experiment, _merged({"policy": {}, **schema.experiment_defaults}, data))
+
+
+def read_experiment(source: Source, overrides: Overrides = ()) -> dict[str, Any]:
+    """The keys that the user gave, unchecked and without defaults."""
     data, base = _read(source)
     if isinstance(data.get("algorithm"), str):
         data["algorithm"] = {"name": data["algorithm"]}
@@ -138,17 +164,7 @@ def load_experiment(source: Source, overrides: Overrides = ()) -> Experiment:
     # A path typed on the command line is relative to where it was typed.
     base = Path.cwd() if "directory" in changes else base
     directory = (base / Path(str(data.get("directory") or ".")).expanduser()).resolve()
-    data["directory"] = str(directory)
-
-    for key in data:
-        if key not in Experiment.model_fields:
-            raise unknown("key", str(key), Experiment.model_fields)
-    section = data.get("algorithm")
-    if not isinstance(section, dict) or not isinstance(section.get("name"), str):
-        raise UserError("algorithm.name: this is required, as in `algorithm: {name: ppo}`")
-    name, schema = find_algorithm(section["name"], directory)
-    data["algorithm"] = parse(schema, section | {"name": name}, "algorithm")
-    return parse(Experiment, _merged({"policy": {}, **schema.experiment_defaults}, data))
+    return data | {"directory": str(directory)}
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -180,19 +196,29 @@ def _read(source: Source) -> tuple[dict[str, Any], Path]:
     raise unknown("file or preset", str(source), [*PRESETS, *neighbours])
 
 
-def _assign(data: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key. `null` removes it, which brings back its default."""
-    *parents, last = key.split(".")
-    for depth, name in enumerate(parents, 1):
-        # Copied, because a YAML alias can make two keys share one block.
-        data[name] = {} if data.get(name) is None else copy.copy(data[name])
-        data = data[name]
-        if not isinstance(data, dict):
-            raise UserError(f"{key}: {'.'.join(parents[:depth])} is a value, not a block of keys")
-    if value is None and last in data and parents != ["env_args"]:
-        del data[last]
-    else:
-        data[last] = value
+def _assign(data: Any, key: str, value: Any) -> None:
+    """Set a dotted key, in which a number picks from a list. `null` brings back the default."""
+    # The keys of a search space hold dots themselves.
+    names: list[Any] = key.split(".", 2 if key.startswith("search.space.") else -1)
+    for depth, name in enumerate(names):
+        if isinstance(data, list) and name in map(str, range(len(data))):
+            name = int(name)
+        elif not isinstance(data, dict):
+            raise UserError(f"{key}: {'.'.join(names[:depth])} has no part called '{name}'")
+        if depth < len(names) - 1:
+            inner = data[name] if isinstance(data, list) else data.get(name)
+            # Copied, because a YAML alias can make two keys share one block.
+            data[name] = {} if inner is None else copy.copy(inner)
+            data = data[name]
+        elif (
+            value is None
+            and isinstance(data, dict)
+            and name in data
+            and "env_args" not in names[:-1]
+        ):
+            del data[name]
+        else:
+            data[name] = value
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,13 @@ class Interrupts:
     """While `watching`, both signals raise `KeyboardInterrupt`, but not inside `held`."""
 
     def __init__(self) -> None:
-        self._holding = self._waiting = False
+        self._holding = self.waiting = False
 
     def _handle(self, *_: Any) -> None:
         # A second signal does not wait.
-        if not self._holding or self._waiting:
+        if not self._holding or self.waiting:
             raise KeyboardInterrupt
-        self._waiting = True
+        self.waiting = True
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -36,6 +36,6 @@ class Interrupts:
         try:
             yield
         finally:
-            waiting, self._holding, self._waiting = self._waiting, False, False
+            waiting, self._holding, self.waiting = self.waiting, False, False
         if waiting:
             raise KeyboardInterrupt

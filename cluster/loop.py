@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from math import isfinite
+from math import inf, isfinite
 from statistics import fmean
 from typing import Any
 
@@ -39,7 +39,18 @@ class Counters:
     """The step count at the last evaluation."""
     evaluation_steps: int = 0
     """How many steps that evaluation took."""
-    score: float | None = None
+    evaluation: dict[str, float] = field(default_factory=dict)
+    """Its figures."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Where a run should rest before its `stop` is reached, to be continued or not."""
+
+    share: float = 1.0
+    """Of `stop.steps` or `stop.seconds`."""
+    deadline: float = inf
+    """A value of `time.time()`."""
 
 
 class Training:
@@ -51,9 +62,11 @@ class Training:
         pool: Pool,
         counters: Counters,
         report: Callable[[Row], None],
+        pause: Pause | None = None,
     ) -> None:
         self.experiment, self.run, self.learner, self.pool = experiment, run, learner, pool
         self.counters, self._report = counters, report
+        self._pause, self._paused = pause or Pause(), False
         self.best: dict[str, Any] | None = None
         """The best evaluation so far."""
         self._interrupts = Interrupts()
@@ -65,19 +78,30 @@ class Training:
     def finished(self) -> str | None:
         """The `stop` key that has been reached, if any."""
         stop, now = self.experiment.stop, self.counters
-        reached = {"score": now.score, "steps": now.env_steps, "seconds": now.seconds}
+        reached = {
+            "score": now.evaluation.get("return_mean"),
+            "steps": now.env_steps,
+            "seconds": now.seconds,
+        }
         for key, value in reached.items():
             if value is not None and (limit := getattr(stop, key)) is not None and value >= limit:
                 return key
-        return None
+        return "pause" if self._paused else None
 
     def run_to_end(self) -> None:
         """Train until a limit is reached. However it ends, the last sound state is saved."""
         with self._interrupts.watching():
             try:
                 self._recall_best()
+                self._paused = self._at_pause()
                 while not self.finished():
                     self.iterate()
+                # Training may have been cut short between its last update and that one's score.
+                if (
+                    self.counters.evaluated_steps < self.counters.env_steps
+                    or not self.counters.evaluation
+                ):
+                    self._evaluate()
             finally:
                 left_over = sum(request.steps or 0 for request in self.pool.pending)
                 self.counters.dropped_steps += left_over * self.experiment.envs
@@ -91,6 +115,7 @@ class Training:
         fragments = self.pool.collect()
         with self._interrupts.held():
             row = self._learn(fragments)
+        self._paused = self._at_pause() or time.time() >= self._pause.deadline
         try:
             if self.finished() or self._evaluation_due():
                 row |= {f"eval_{name}": value for name, value in self._evaluate().items()}
@@ -104,6 +129,11 @@ class Training:
         if 2 * counters.seconds - began - self._saved_at >= self.experiment.checkpoints.seconds:
             self.save()
 
+    def _at_pause(self) -> bool:
+        stop, now = self.experiment.stop, self.counters
+        limits = ((now.env_steps, stop.steps), (now.seconds, stop.seconds))
+        return any(limit and used >= self._pause.share * limit for used, limit in limits)
+
     def _clock(self) -> float:
         return time.perf_counter() - self._origin
 
@@ -112,7 +142,7 @@ class Training:
 
         Which policy collects which batch then depends on no timing, so runs repeat exactly.
         """
-        pool, budget = self.pool, self.experiment.stop.steps
+        pool, budget = self.pool, (self.experiment.stop.steps or 0) * self._pause.share
         while len(pool.pending) <= (self.learner.lag if pool.parallel else 0):
             asked = sum(request.steps or 0 for request in pool.pending) * self.experiment.envs
             if pool.pending and budget and self.counters.env_steps + asked >= budget:
@@ -165,10 +195,8 @@ class Training:
 
     def _conditions(self) -> dict[str, Any]:
         """What makes two scores comparable."""
-        data = self.experiment.to_dict()
-        own = data["eval"]["randomize"]
-        episodes = [data["eval"]["seed"], data["eval"]["episodes"], data["env_args"]]
-        return {"episodes": episodes, "randomize": data["randomize"] if own is None else own}
+        pinned = self.experiment.pinned_evaluation()
+        return {key: pinned[key] for key in ("seed", "episodes", "randomize", "env_args")}
 
     def _score(self, policy: NetworkPolicy) -> dict[str, float]:
         settings = self.experiment.eval
@@ -178,7 +206,7 @@ class Training:
     def _evaluate(self) -> dict[str, float]:
         counters, began, policy = self.counters, self._clock(), self.learner.policy()
         scores = self._score(policy)
-        counters.score, counters.evaluated_steps = scores["return_mean"], counters.env_steps
+        counters.evaluation, counters.evaluated_steps = scores, counters.env_steps
         counters.evaluation_steps = round(scores["length_mean"] * self.experiment.eval.episodes)
         wait = max(EVALUATION_SECONDS, (self._clock() - began) / EVALUATION_SHARE)
         self._next_evaluation_at = began + wait
@@ -198,7 +226,7 @@ class Training:
             if state["conditions"] != self._conditions():
                 policy = NetworkPolicy.from_state(state["policy"])
                 self._keep_as_best(policy, state["evaluation"] | self._score(policy))
-                self.counters.score = None
+                self.counters.evaluation = {}
 
     def save(self) -> None:
         with self._interrupts.held():

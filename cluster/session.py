@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from ..tracking.errors import UserError
 from ..tracking.provenance import provenance
 from ..tracking.report import report
 from ..tracking.run import Row, Run
-from ..tracking.wandb_log import WandbLog
+from ..tracking.wandb_log import WandbLog, WandbSettings
 from .experiment import Experiment, Overrides, Source, load_experiment
 from .local_ray import connected, cores
-from .loop import Counters, Training
+from .loop import Counters, Pause, Training
 from .pool import LocalPool, Pool, RayPool
 from .results import export, record_video
 from .worker import Assignment
@@ -40,6 +41,8 @@ class Result:
     seconds: float
     best: dict[str, Any]
     """The best evaluation: `env_steps`, `return_mean` and the task's measures."""
+    last: dict[str, float]
+    """The final policy's evaluation."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,9 @@ def train(
     cannot go on. On Ctrl-C it saves, and then raises `KeyboardInterrupt`.
     """
     experiment = load_experiment(source, overrides)
-    run = Run(out or _new_folder(source, experiment))
+    run = Run(out or new_folder(source, experiment))
     run.require_vacant()
-    spec, files = _inspect(experiment, address)
+    spec, files = inspect(experiment, address)
     with run.locked():
         run.require_vacant()
         return _session(experiment, run, spec, files, address, on_progress)
@@ -84,14 +87,23 @@ def resume(
 ) -> Result:
     """Continue a run from its last checkpoint. Overrides stay in its `experiment.yaml`."""
     folder = Run.open(run)
+    if folder.sweep_file.exists():
+        raise UserError(f"{run} is a sweep: continue it with rollyard.tuning.resume")
     with folder.locked():
         experiment = load_experiment(folder.experiment_file, overrides)
         _refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
-        spec, files = _inspect(experiment, address)
+        spec, files = inspect(experiment, address)
         return _session(experiment, folder, spec, files, address, on_progress)
 
 
-def _new_folder(source: Source, experiment: Experiment) -> Path:
+def train_trial(experiment: Experiment, run: Run, pause: Pause, on_progress: Listener) -> Result:
+    """Start or continue a run up to a pause. W&B, the export and the report are left out."""
+    with run.locked():
+        spec, files = inspect(experiment)
+        return _session(experiment, run, spec, files, None, on_progress, pause)
+
+
+def new_folder(source: Source, experiment: Experiment) -> Path:
     name = Path(source).stem if isinstance(source, str | Path) else experiment.algorithm.name
     path = first = Path("runs", f"{name.replace(':', '-')}-{time.strftime('%Y%m%d-%H%M%S')}")
     copies = 1
@@ -101,29 +113,37 @@ def _new_folder(source: Source, experiment: Experiment) -> Path:
     return path
 
 
+def structural_keys(experiment: Experiment) -> list[str]:
+    """The dotted keys that shape a checkpoint."""
+    algorithm = experiment.algorithm
+    own = [f"algorithm.{key}" for key in ("name", *sorted(algorithm.structural))]
+    return ["env", "policy", *own, *(["envs"] if algorithm.keeps_envs else [])]
+
+
 def _refuse_structural_changes(old: Experiment, new: Experiment) -> None:
-    pairs = {"env": (old.env, new.env), "policy": (old.policy, new.policy)}
-    for key in ("name", *old.algorithm.structural):
-        values = (getattr(experiment.algorithm, key, None) for experiment in (old, new))
-        pairs[f"algorithm.{key}"] = (next(values), next(values))
-    if old.algorithm.keeps_envs:
-        pairs["envs"] = (str(old.envs), str(new.envs))
-    for key, (before, after) in pairs.items():
-        if before != after:
+    for key in structural_keys(old):
+        if attrgetter(key)(old) != attrgetter(key)(new):
             raise UserError(f"{key}: a checkpoint depends on this, so resume cannot change it")
 
 
-def _inspect(experiment: Experiment, address: str | None) -> tuple[EnvSpec, list[Path]]:
+def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec, list[Path]]:
     """Make one environment, which brings any remaining mistake to light before Ray starts."""
     if address and experiment.workers == 0:
         raise UserError("workers: 0 runs everything in this process, so --address has no use")
     recipe = experiment.recipe()
     with closing(recipe.make(1)) as env:
         spec, files = env.describe(), [*env.model_files, *recipe.files()]
-    if experiment.eval.randomize:
-        experiment.recipe(evaluation=True).make(1).close()
+    if experiment.eval.randomize or experiment.eval.env_args is not None:
+        with closing(experiment.recipe(evaluation=True).make(1)) as env:
+            if (env.observations, env.actions) != (spec.observations, spec.actions):
+                raise UserError("eval.env_args: these change the observations or the actions")
     experiment.algorithm.check(Setup(spec, experiment.envs, experiment.policy))
     return spec, files
+
+
+def session_facts(experiment: Experiment, spec: EnvSpec, files: list[Path]) -> dict[str, Any]:
+    env = {"env": experiment.env, "dt": spec.dt, **spec.facts}
+    return provenance(Path(experiment.directory), files) | {"env": env}
 
 
 def _session(
@@ -133,14 +153,12 @@ def _session(
     files: list[Path],
     address: str | None,
     on_progress: Listener | None,
+    pause: Pause | None = None,
 ) -> Result:
     saved = run.checkpoints.last()
     counters = Counters(**saved["counters"]) if saved else Counters()
-    facts = provenance(Path(experiment.directory), files) | {
-        "env_steps": counters.env_steps,
-        "env": {"env": experiment.env, "dt": spec.dt, **spec.facts},
-    }
-    if saved:
+    facts = session_facts(experiment, spec, files) | {"env_steps": counters.env_steps}
+    if saved and run.experiment_file.exists():
         _check_unchanged(run, saved, spec, facts)
     wanted = min(cores(), experiment.envs) if experiment.workers == "auto" else experiment.workers
     spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
@@ -163,17 +181,19 @@ def _session(
             run.begin_session(experiment.to_dict(), facts)
             run.rewind(counters.env_steps)
             config = experiment.to_dict() | {"provenance": facts}
-            wandb = logging_scope.enter_context(WandbLog(run, experiment.wandb, config))
+            tracking = WandbSettings(mode="disabled") if pause else experiment.wandb
+            wandb = logging_scope.enter_context(WandbLog(run, tracking, config))
 
             def publish(row: Row) -> None:
                 wandb.log(row)
                 if on_progress:
                     on_progress(Progress(run.path, experiment, row))
 
-            training = Training(experiment, run, learner, pool, counters, publish)
+            training = Training(experiment, run, learner, pool, counters, publish, pause)
             training.run_to_end()
-        _write_results(experiment, run)
-        wandb.attach_results()
+        if pause is None:
+            _write_results(experiment, run)
+            wandb.attach_results()
     return Result(
         run.path,
         training.finished() or "",
@@ -181,6 +201,7 @@ def _session(
         counters.dropped_steps,
         counters.seconds,
         training.best or {},
+        counters.evaluation,
     )
 
 

@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 from rollyard.algorithms.registry import ALGORITHMS
 from rollyard.cluster import Experiment
 from rollyard.tracking.settings import section_in
+from rollyard.tuning.settings import SearchSettings
 
 PAGE = Path(__file__).with_suffix(".md")
 HEAD = "| Key | Default | Meaning |\n|---|---|---|"
@@ -32,12 +33,15 @@ def lines(schema, prefix=""):
 def page():
     intro = "Files are YAML 1.2. `docs/keys.py` writes this page from the schema."
     parts = ["# Experiment keys", intro, "\n".join([HEAD, *lines(Experiment)])]
+    parts += ["## `search`", "\n".join([HEAD, *lines(SearchSettings, "search.")])]
     tables = {}
     for name, schema in ALGORITHMS.items():
         own = [line for line in lines(schema, "algorithm.") if "`algorithm.name`" not in line]
         parts += [f"## `{name}`", " ".join(schema.__doc__.split())]
         if defaults := json.dumps(schema.experiment_defaults)[1:-1].replace('"', ""):
             parts.append(f"It changes these defaults: `{defaults}`.")
+        space = json.dumps(schema.search_space)[1:-1].replace('"', "")
+        parts.append(f"A sweep with no space of its own varies `{space}`.")
         # Relatives share most keys, so each lists only how it differs from the nearest one above.
         kin = [other for other in tables if len(set(own) & set(tables[other])) > 2]
         if base := max(kin, key=lambda other: len(set(own) & set(tables[other])), default=None):

@@ -5,8 +5,12 @@ import runpy
 
 import pytest
 from rollyard.cluster import load_experiment, train
-from rollyard.cluster.session import _inspect
+from rollyard.cluster.experiment import read_experiment
+from rollyard.cluster.session import inspect
 from rollyard.tracking.files import parse_yaml
+from rollyard.tracking.settings import parse
+from rollyard.tuning.settings import SearchSettings
+from rollyard.tuning.space import Space
 from support import ROOT
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -26,11 +30,13 @@ def test_links_lead_to_files(name):
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "environments.md"])
+@pytest.mark.parametrize("name", ["README.md", "environments.md", "searches.md"])
 def test_experiments_are_valid(name):
     (text,) = blocks(name, "yaml")
-    spec, _ = _inspect(load_experiment(parse_yaml(text, name)), None)
+    spec, _ = inspect(load_experiment(parse_yaml(text, name)))
     assert spec.actions.size == 3
+    data = read_experiment(parse_yaml(text, name))
+    assert Space(data, parse(SearchSettings, data.get("search", {})).space).check()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 import pytest
 from rollyard.cluster import load_experiment, train
 from rollyard.cluster.experiment import PRESETS
-from rollyard.cluster.session import _inspect
+from rollyard.cluster.session import inspect
 from rollyard.tracking.errors import UserError
 from rollyard.tracking.files import to_yaml
 from support import ROOT
@@ -116,7 +116,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
 @pytest.mark.parametrize("source", [*PRESETS, *ROOT.glob("examples/*.yaml")], ids=str)
 def test_presets_and_examples_are_valid_and_survive_being_written_out(tmp_path, source):
     experiment = load_experiment(source)
-    _inspect(experiment, None)
+    inspect(experiment)
     (tmp_path / "full.yaml").write_text(to_yaml(experiment.to_dict()))
     assert load_experiment("full.yaml").to_dict() == experiment.to_dict()
 
@@ -124,7 +124,7 @@ def test_presets_and_examples_are_valid_and_survive_being_written_out(tmp_path, 
 def test_a_critics_missing_keys_are_the_actors():
     keys = {"policy.activation": "elu", "policy.critic.hidden": [9]}
     critic = load_experiment("arm-reach", keys).to_dict()["policy"]["critic"]
-    assert critic == {"hidden": [9], "activation": "elu", "layer_norm": False}
+    assert critic == {"hidden": [9], "activation": "elu", "layer_norm": False, "skip": False}
 
 
 def test_help_and_refusals_load_nothing_heavy():

@@ -35,6 +35,7 @@ LAYERS = {
     "hidden": st.lists(st.integers(3, 9), max_size=2),
     "activation": st.sampled_from(["tanh", "relu", "elu", "silu"]),
     "layer_norm": st.booleans(),
+    "skip": st.booleans(),
 }
 POLICIES = st.fixed_dictionaries(
     LAYERS | {"history": st.integers(1, 3), "memory": st.sampled_from(["none", "gru", "lstm"])}

@@ -138,7 +138,9 @@ def test_dqns_target(double, dueling, value):
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_written_out_gradients_are_those_of_the_papers_losses(name, env):
     algorithm = {"name": name, "warmup": 0, "batch": 32, "collect": 16, "lr": 0.01}
-    learner, rollout = build(experiment(env, algorithm, policy={"hidden": [8], "layer_norm": True}))
+    learner, rollout = build(
+        experiment(env, algorithm, policy={"hidden": [8], "layer_norm": True, "skip": True})
+    )
     learner.update([rollout.run(learner.request())], 0)
     _, batch = next(learner.batches(1, 0))
     noise, ops = learner.noise(32), learner.ops

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,18 @@ PACKAGES = ("rollyard", "ray", "torch", "numpy", "gymnasium", "mujoco", "pybulle
 
 
 def provenance(directory: Path, files: Iterable[Path]) -> dict[str, Any]:
-    versions = {name: metadata.version(name) for name in PACKAGES}
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"python": platform.python_version(), **versions},
+        "versions": {"python": platform.python_version(), **_versions()},
         "commit": _git(directory, "rev-parse", "HEAD") or None,
         "uncommitted_changes": bool(_git(directory, "status", "--porcelain", "-uno")),
         "sha256": {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files},
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in PACKAGES}
 
 
 def _git(directory: Path, *arguments: str) -> str:

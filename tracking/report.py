@@ -1,15 +1,13 @@
-"""The self-contained HTML report of one or more runs."""
+"""The self-contained HTML report of runs or of a sweep."""
 
 import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .errors import UserError
 from .files import write_text
+from .ledger import Ledger, trial_run
 from .run import Row, Run
 
 HEADLINE = {
@@ -19,33 +17,77 @@ HEADLINE = {
     "eval_error_mean": "Evaluation error (m)",
 }
 COUNTERS = {"env_steps", "seconds", "updates", "episodes", "gradient_steps", "dropped_steps"}
-MAX_POINTS = 400
+NAMED_TRIALS = 5
 
 
 def report(*runs: str | Path, out: str | Path | None = None) -> Path:
     """Write the report, by default as the first run's `report.html`, and return its path."""
-    from jinja2 import Environment
+    from jinja2 import Environment, FileSystemLoader
 
-    if not runs:
-        raise UserError("name at least one run")
     opened = [Run.open(run) for run in runs]
-    names = [run.path.name for run in opened]
-    if len(set(names)) < len(names):
-        names = [str(run.path) for run in opened]
-    histories = [run.metrics() for run in opened]
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    logged = {key: None for rows in histories for row in rows for key in row}
-    others = {key: key for key in logged if key not in HEADLINE.keys() | COUNTERS}
-    page = (Environment(autoescape=True).from_string(template)).render(
-        runs=list(map(_facts, names, opened, histories)),
-        headline=_plot(names, histories, {k: v for k, v in HEADLINE.items() if k in logged}, 2),
-        details=_plot(names, histories, others, 3),
-    )
+    sweeps = [run for run in opened if run.sweep_file.exists()]
+    if not opened or (sweeps and len(opened) > 1):
+        raise UserError("name one sweep, or one or more runs")
     path = Path(out) if out else opened[0].report_file
     if not path.parent.is_dir():
         raise UserError(f"the folder {path.parent} does not exist")
-    write_text(path, page)
+    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+    template, content = (
+        ("sweep.html", _sweep(*sweeps)) if sweeps else ("report.html", _runs(opened))
+    )
+    write_text(path, pages.get_template(template).render(content, figure=_figure))
     return path
+
+
+def _figure(value: Any, form: str, factor: float = 1) -> str:
+    return form.format(value * factor) if isinstance(value, int | float) else "\N{EN DASH}"
+
+
+def _logged(histories: Sequence[list[Row]]) -> dict[str, str]:
+    """Each logged key with its title, the headline ones first."""
+    keys = {key: key for rows in histories for row in rows for key in row if key not in COUNTERS}
+    return {key: title for key, title in HEADLINE.items() if keys.pop(key, None)} | keys
+
+
+def _runs(runs: list[Run]) -> dict[str, Any]:
+    from .plots import curves
+
+    names = [run.path.name for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.path) for run in runs]
+    histories = {name: run.metrics() for name, run in zip(names, runs, strict=True)}
+    titles = _logged(list(histories.values()))
+    return {
+        "runs": [_facts(name, run, histories[name]) for name, run in zip(names, runs, strict=True)],
+        "headline": curves(histories, {k: v for k, v in titles.items() if k in HEADLINE}, 2),
+        "details": curves(histories, {k: v for k, v in titles.items() if k not in HEADLINE}, 3),
+    }
+
+
+def _sweep(run: Run) -> dict[str, Any]:
+    from . import plots
+
+    ledger = Ledger.read(run)
+    ranked = ledger.ranked()
+    trials = [*ranked, *(trial for trial in ledger.trials if trial.score is None)]
+    histories = [trial_run(run, trial).metrics() for trial in trials]
+    titles = {key: title for key, title in _logged(histories).items() if key in HEADLINE}
+    named = {
+        trial.name: rows for trial, rows in zip(ranked[:NAMED_TRIALS], histories, strict=False)
+    }
+    return {
+        "runs": [_facts(run.path.name, run, [])],
+        "ledger": ledger,
+        "trials": trials,
+        "finalists": ledger.standings(),
+        "keys": list({key: None for trial in trials for key in trial.overrides}),
+        "plots": {
+            "Curves": plots.curves(named, titles, 2, histories[len(named) :]),
+            "Score against cost": plots.front(ledger),
+            "Parameter importance": plots.importance_bars(ledger.importance),
+            "Parallel coordinates": plots.parallel_coordinates(ranked),
+        },
+    }
 
 
 def _facts(name: str, run: Run, rows: list[Row]) -> dict[str, Any]:
@@ -59,44 +101,3 @@ def _facts(name: str, run: Run, rows: list[Row]) -> dict[str, Any]:
         "session": run.record()["sessions"][-1],
         "video": base64.b64encode(video).decode(),
     }
-
-
-def _curve(rows: list[Row], key: str) -> Any:
-    """Steps and values. A long curve is averaged in bins."""
-    points = np.array([(r["env_steps"], r[key]) for r in rows if r.get(key) is not None], float)
-    if len(points) > MAX_POINTS:
-        points = np.array([part.mean(axis=0) for part in np.array_split(points, MAX_POINTS)])
-    return points.reshape(-1, 2).T
-
-
-def _plot(
-    names: Sequence[str], histories: Sequence[list[Row]], titles: dict[str, str], columns: int
-) -> str:
-    """A grid of curves as a base64 SVG."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    if not titles:
-        return ""
-    lines = -(-len(titles) // columns)
-    height = lines * 6.4 / columns
-    figure = Figure(figsize=(11, height))
-    margins = {"left": 0.06, "right": 0.98, "top": 1 - 0.35 / height, "bottom": 0.5 / height}
-    grid = figure.add_gridspec(lines, columns, hspace=0.25 * columns - 0.05, wspace=0.25, **margins)
-    for cell, (key, title) in zip(grid, titles.items(), strict=False):  # type: ignore[call-overload]
-        axes = figure.add_subplot(cell)
-        for rows in histories:
-            steps, values = _curve(rows, key)
-            axes.plot(steps, values, marker="o" if len(steps) < 40 else "", markersize=3)
-        axes.set_title(title, loc="left", fontsize=11, parse_math=False)
-        axes.set_xlabel("environment steps", color="0.4", fontsize=9)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.locator_params(nbins=5)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-    if len(names) > 1:
-        for label in figure.axes[0].legend(figure.axes[0].lines, names, frameon=False).get_texts():
-            label.set_parse_math(False)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return base64.b64encode(image.getvalue()).decode()

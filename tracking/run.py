@@ -25,6 +25,7 @@ class Run:
         self.experiment_file = self.path / "experiment.yaml"
         self.record_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
+        self.sweep_file = self.path / "sweep.json"
         self.policy_file = self.path / "policy.onnx"
         self.video_file = self.path / "video.mp4"
         self.report_file = self.path / "report.html"
@@ -47,7 +48,8 @@ class Run:
                 f"{self.path} already holds a run. Continue it with `rollyard resume`, "
                 "or choose another --out."
             )
-        ours = {".lock", "run.json", f"run.json{PARTIAL}", f"experiment.yaml{PARTIAL}"}
+        first = ("run.json", "sweep.json", "experiment.yaml")
+        ours = {".lock", *first, *(name + PARTIAL for name in first)}
         names = {entry.name for entry in self.path.glob("*")}
         if self.path.is_file() or not names <= (ours if ".lock" in names else set()):
             raise UserError(f"{self.path} exists and is not an empty folder: choose another --out")

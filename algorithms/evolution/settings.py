@@ -31,6 +31,11 @@ class ArsSettings(EvolutionSettings):
     """Augmented random search (Mania, Guy and Recht, 2018)."""
 
     experiment_defaults = {"envs": 32, "policy": {"hidden": []}}
+    search_space = {
+        "lr": {"loguniform": [0.003, 0.1]},
+        "noise": {"loguniform": [0.005, 0.3]},
+        "elite": {"uniform": [0.2, 1.0]},
+    }
 
     lr: Positive = 0.02
     """Step size."""
@@ -53,6 +58,10 @@ class CmaSettings(EvolutionSettings):
     # A normalizer that keeps moving would change the landscape whose shape CMA-ES learns.
     experiment_defaults = {"envs": 16, "policy": {"hidden": [], "normalize": False}}
     structural = EvolutionSettings.structural | {"diagonal"}
+    search_space = {
+        "sigma": {"loguniform": [0.03, 3.0]},
+        "weight_decay": {"loguniform": [1e-4, 0.1]},
+    }
 
     sigma: Positive = 0.5
     """Deviation of the first population."""

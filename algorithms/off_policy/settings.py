@@ -15,6 +15,12 @@ class OffPolicySettings(AlgorithmSettings):
         "policy": {"hidden": [128, 128], "activation": "relu"},
     }
     structural = {"buffer", "prioritized"}
+    search_space = {
+        "lr": {"loguniform": [1e-4, 5e-3]},
+        "gamma": {"choice": [0.9, 0.95, 0.98, 0.99, 0.995]},
+        "tau": {"loguniform": [0.003, 0.1]},
+        "n_step": {"int": [1, 5]},
+    }
 
     lr: Positive = 1e-3
     """Adam's step size."""

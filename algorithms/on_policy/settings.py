@@ -10,6 +10,12 @@ from ..learner import AlgorithmSettings, LearnerClass, Setup
 class OnPolicySettings(AlgorithmSettings):
     structural = {"std_mode"}
     keeps_envs = False
+    search_space = {
+        "lr": {"loguniform": [3e-5, 1e-2]},
+        "gamma": {"choice": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999]},
+        "gae_lambda": {"uniform": [0.8, 1.0]},
+        "std": {"loguniform": [0.2, 1.0]},
+    }
 
     lr: Positive = 3e-4
     """Adam's step size."""
@@ -44,6 +50,8 @@ class OnPolicySettings(AlgorithmSettings):
 class PpoSettings(OnPolicySettings):
     """Proximal policy optimization (Schulman et al., 2017)."""
 
+    search_space = OnPolicySettings.search_space | {"epochs": {"int": [2, 10]}}
+
     clip: Positive = 0.2
     """How far the probability ratio may move from 1."""
     entropy: NonNegative = 0.0
@@ -63,6 +71,8 @@ class PpoSettings(OnPolicySettings):
 
 class TrpoSettings(OnPolicySettings):
     """Trust region policy optimization (Schulman et al., 2015)."""
+
+    search_space = OnPolicySettings.search_space | {"max_kl": {"loguniform": [0.003, 0.1]}}
 
     lr: Positive = 1e-3
     """Adam's step size for the critic."""

@@ -1,0 +1,121 @@
+"""What a sweep costs and what it finds. Run it on an idle machine.
+
+python benchmarks/search.py [CASE ...] [--no-peers]
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import peer, rollyard, show
+from rollyard.cluster import evaluate
+from rollyard.cluster.experiment import read_experiment
+from rollyard.cluster.local_ray import cores
+from rollyard.tracking.files import to_yaml
+from rollyard.tracking.ledger import Ledger, trial_run
+from rollyard.tracking.run import Run
+from rollyard.tracking.settings import parse
+from rollyard.tracking.statistics import mean_interval
+from rollyard.tuning.planner import Planner
+from rollyard.tuning.settings import SearchSettings
+from rollyard.tuning.space import Space
+from rollyard.tuning.trial import run_job
+
+TRIALS = 16
+SHORT = {"steps": 4096, "envs": 8, "batch": 1024, "minibatch": 256, "epochs": 4}
+# About a second of training, on a task from the examples.
+QUICK = {
+    "env": "pendulum:make_env",
+    "directory": str(Path(__file__).resolve().parents[1] / "examples"),
+    "algorithm": {"name": "ppo", "batch": 2048, "minibatch": 512},
+    "policy": {"hidden": [32, 32]},
+    "envs": 64,
+    "eval": {"episodes": 32},
+    "stop": {"steps": 36864},
+}
+SECONDS, REPEATS = 10, 20
+
+
+def overhead(options):
+    """Identical short PPO trials with offline W&B, from the typing of the command to its end."""
+    experiment = {
+        "env": "CartPole-v1",
+        "algorithm": {"name": "ppo"} | {k: SHORT[k] for k in ("batch", "minibatch", "epochs")},
+        "envs": SHORT["envs"],
+        "eval": {"episodes": 1},
+        "stop": {"steps": SHORT["steps"]},
+        "search": {"trials": TRIALS, "method": "random", "scheduler": "none", "finalists": 0},
+    }
+    experiment["search"]["space"] = {"algorithm.lr": {"choice": [3e-4]}}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sweep.yaml").write_text(to_yaml(experiment))
+        start = time.perf_counter()
+        rollyard("sweep", Path(folder, "sweep.yaml"), "--out", Path(folder, "run"))
+        times = {"Rollyard": time.perf_counter() - start}
+        training = sum(trial.seconds for trial in Ledger.read(Run(Path(folder, "run"))).trials)
+    if options.peers:
+        start = time.perf_counter()
+        peer("tune_sweep", trials=TRIALS, **SHORT)
+        times["Tune + RLlib + WandbLoggerCallback"] = time.perf_counter() - start
+    rates = [
+        {"": k, "seconds": f"{v:.1f}", "trials per hour": round(3600 * TRIALS / v)}
+        for k, v in times.items()
+    ]
+    show(f"{TRIALS} trials of {SHORT}", rates)
+    spare = (times["Rollyard"] - training / cores()) / TRIALS
+    print(f"\nAll but training, start-up included: {spare:.2f} s a trial")
+
+
+def searched_score(keys, seed):
+    """One search on one core, without Tune around it. Returns the winner's mean on fresh seeds."""
+    search = parse(SearchSettings, {"seconds": SECONDS, "finalists": 1, "final_seeds": 2} | keys)
+    space = Space(read_experiment(QUICK | {"seed": 1000 * seed}), search.space)
+    # Loaded before the clock starts, so that the first search in a process is not the shortest.
+    space.base.algorithm.learner(), __import__("optuna")
+    with tempfile.TemporaryDirectory() as folder:
+        planner = Planner(Run(folder), search, space, Ledger("benchmark"))
+        for job in iter(planner.next_job, None):
+            planner.record(job.name, run_job(job, lambda: None))
+        return planner.ledger.standings()[0]["return_mean"], len(planner.ledger.trials)
+
+
+def quality(options):
+    searches = {"default": {}, "random": {"method": "random", "scheduler": "none"}}
+    jobs = [(keys, seed) for seed in range(options.repeats) for keys in searches.values()]
+    with multiprocessing.get_context("spawn").Pool(cores()) as pool:
+        scores, trials = np.reshape(pool.starmap(searched_score, jobs, 1), (-1, 2, 2)).T
+    rows = [
+        {"search": name, "trials": f"{count.mean():.1f}", "winner's return": f"{score.mean():.1f}"}
+        for name, score, count in zip(searches, scores, trials, strict=True)
+    ]
+    show(f"{options.repeats} paired searches of {SECONDS} s, in PPO's own space", rows)
+    gains = scores[0] - scores[1]
+    low, high = mean_interval(gains)
+    print(
+        f"\nGain {gains.mean():.1f} (95% interval {low:.1f} to {high:.1f}), {sum(gains > 0)} wins"
+    )
+
+
+def structure(_):
+    with tempfile.TemporaryDirectory() as folder:
+        result = rollyard("sweep", "arm-structure", "--out", folder)
+        best, run = result["best"], Run(folder)
+        repeats = [t for t in Ledger.read(run).repeats if t.repeats == best["trial"]]
+        rates = [evaluate(trial_run(run, t).path, episodes=1000)["success_rate"] for t in repeats]
+    row = {"weights": best["cost"], "success of each fresh seed, 1,000 episodes": rates}
+    show(f"arm-structure, {result['seconds']:.0f} s", [row | best["overrides"]])
+
+
+CASES = {"overhead": overhead, "quality": quality, "structure": structure}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
+    parser.add_argument("--repeats", type=int, default=REPEATS, help="of the paired searches")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    options = parser.parse_args()
+    for case in options.cases or CASES:
+        CASES[case](options)

@@ -1,0 +1,34 @@
+# For `rollyard sweep`: a network for `arm-reach` with a quarter of its 5,572 weights.
+env: rollyard/ArmReach-v0
+algorithm: {name: ppo, lr: 2e-3, anneal: true, gamma: 0.9, gae_lambda: 0.8, batch: 2048, minibatch: 256, epochs: 5, std: 0.5}
+policy: {hidden: [64, 64], activation: tanh}
+envs: 64
+randomize:
+  link_mass: {scale: [0.8, 1.2]}
+  damping: {scale: [0.5, 2.0]}
+  servo_lag: {range: [0.03, 0.08]}
+  compliance: {scale: [0.5, 1.5]}
+  max_speed: {scale: [0.7, 1.0]}
+  joint_offset: {range: [-0.03, 0.03]}
+  backlash: {range: [0.0, 0.015]}
+  action_delay: {range: [0.0, 0.06]}
+  observation_delay: {range: [0.0, 0.04]}
+  sensor_noise: {range: [0.0005, 0.0015]}
+  push_force: {range: [0.0, 0.3]}
+eval: {episodes: 64}
+stop: {steps: 180000}
+search:
+  trials: 16
+  cost: parameters
+  cost_limit: 1393
+  finalists: 2
+  space:
+    policy.hidden: {layers: [1, 3], width: [8, 16, 24, 32, 64]}
+    policy.activation: {choice: [tanh, relu, elu]}
+    policy.layer_norm: {choice: [false, true]}
+    policy.skip: {choice: [false, true]}
+    policy.memory: {choice: [none, gru]}
+    policy.memory_size: {choice: [4, 8], when: {policy.memory: gru}}
+    policy.history: {int: [1, 2], when: {policy.memory: none}}
+    policy.critic.hidden: {layers: [1, 2], width: [32, 64]}
+    policy.critic.activation: {choice: [tanh, elu]}

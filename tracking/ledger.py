@@ -1,0 +1,119 @@
+"""`sweep.json`: all that a sweep has decided and learned. Its trials are runs of their own."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any, Literal
+
+from .errors import UserError
+from .files import write_text
+from .run import Run
+from .statistics import mean_interval
+
+State = Literal["running", "stopped", "finished", "failed"]
+
+
+@dataclass
+class Trial:
+    name: str
+    seed: int
+    point: dict[str, float]
+    """Where in the space the trial lies."""
+    overrides: dict[str, Any]
+    """The keys and values that this stands for."""
+    state: State = "running"
+    scores: list[float] = field(default_factory=list)
+    """The evaluation's mean return after each part of its training."""
+    evaluation: dict[str, float] = field(default_factory=dict)
+    """All figures of the latest evaluation."""
+    env_steps: int = 0
+    seconds: float = 0.0
+    cost: float | None = None
+    error: str | None = None
+    repeats: str | None = None
+    """For a finalist's run on a fresh seed, the trial that it repeats."""
+    copied: list[str] = field(default_factory=list)
+    """Under `pbt`, the trial whose state this one took after each round. Its own name if none."""
+
+    @property
+    def score(self) -> float | None:
+        return self.scores[-1] if self.scores and self.state != "failed" else None
+
+
+def pareto_front(points: dict[str, tuple[float, float]]) -> list[str]:
+    """The names of the (cost, score) points that no other beats in one without losing the other."""
+    front: list[str] = []
+    for name in sorted(points, key=lambda name: (points[name][0], -points[name][1])):
+        if not front or points[name][1] > points[front[-1]][1]:
+            front.append(name)
+    return front
+
+
+@dataclass
+class Ledger:
+    id: str
+    cost: str = "none"
+    cost_limit: float | None = None
+    seconds: float = 0.0
+    trials: list[Trial] = field(default_factory=list)
+    repeats: list[Trial] = field(default_factory=list)
+    finalists: list[str] = field(default_factory=list)
+    """Empty until the trials are over."""
+    importance: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, run: Run) -> "Ledger":
+        try:
+            data = json.loads(run.sweep_file.read_bytes())
+            lists = {key: [Trial(**trial) for trial in data[key]] for key in ("trials", "repeats")}
+            return cls(**data | lists)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{run.sweep_file} is missing or damaged ({error})") from None
+
+    def write(self, run: Run) -> None:
+        write_text(run.sweep_file, json.dumps(asdict(self), indent=1) + "\n")
+
+    def fits(self, trial: Trial) -> bool:
+        return not self.cost_limit or (trial.cost or 0) <= self.cost_limit
+
+    def ranked(self) -> list[Trial]:
+        """Best first: those within the cost limit, then the longer trained, then by score."""
+        scored = [trial for trial in self.trials if trial.score is not None]
+        return sorted(
+            scored,
+            key=lambda t: (self.fits(t), t.state == "finished", len(t.scores), t.scores[-1]),
+            reverse=True,
+        )
+
+    def front(self) -> list[Trial]:
+        """The fully trained trials that no other beats in both score and cost, cheapest first."""
+        done = {t.name: t for t in self.trials if t.state == "finished" and t.cost is not None}
+        names = pareto_front({name: (t.cost or 0, t.scores[-1]) for name, t in done.items()})
+        return [done[name] for name in names]
+
+    def standings(self) -> list[dict[str, Any]]:
+        """The finalists by their mean on fresh seeds. One that failed on any seed comes last."""
+        rows = []
+        for trial in (trial for trial in self.ranked() if trial.name in self.finalists):
+            runs = [run for run in self.repeats if run.repeats == trial.name]
+            done = [run for run in runs if run.state == "finished"]
+            returns = [run.scores[-1] for run in done]
+            figures = done[0].evaluation if done else {}
+            means = {key: fmean(run.evaluation[key] for run in done) for key in figures}
+            rows.append(
+                {
+                    "trial": trial.name,
+                    **means,
+                    "return_interval": mean_interval(returns),
+                    "returns": returns,
+                    "failed": sum(run.state == "failed" for run in runs),
+                    "search_score": trial.score,
+                    "cost": trial.cost,
+                    "overrides": trial.overrides,
+                }
+            )
+        return sorted(rows, key=lambda row: (row["failed"], -row.get("return_mean", 0)))
+
+
+def trial_run(sweep: Run, trial: Trial) -> Run:
+    return Run(sweep.path / "trials" / trial.name)
