@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from ..algorithms.learner import AlgorithmSettings
 from ..algorithms.network import PolicySettings
@@ -102,6 +103,12 @@ class Experiment(Settings):
             return check(value.lower() if isinstance(value, str) else value)
         except ValueError:
             raise ValueError(f"should be auto or a count (got {value!r})") from None
+
+    @field_validator("env_args")
+    @classmethod
+    def _storable(cls, arguments: dict[str, Any]) -> Any:
+        # Raises a ValueError for an object that `experiment.yaml` could not hold.
+        return to_jsonable_python(arguments, inf_nan_mode="constants")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

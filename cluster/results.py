@@ -79,7 +79,7 @@ def export(run: str | Path, *, checkpoint: Which = "best") -> Path:
     from ..algorithms.onnx_ops import to_onnx
 
     folder = Run.open(run)
-    model = to_onnx(load_policy(run, checkpoint), folder.record()["sessions"][-1]["env"])
+    model = to_onnx(load_policy(run, checkpoint), folder.last_session()["env"])
     with replacing(folder.policy_file) as partial:
         partial.write_bytes(model)
     return folder.policy_file

@@ -73,8 +73,7 @@ def train(
     run = Run(out or new_folder(source, experiment))
     run.require_vacant()
     spec, files = inspect(experiment, address)
-    with run.locked():
-        run.require_vacant()
+    with run.created(experiment.to_dict()):
         return _session(experiment, run, spec, files, address, on_progress)
 
 
@@ -158,7 +157,7 @@ def _session(
     saved = run.checkpoints.last()
     counters = Counters(**saved["counters"]) if saved else Counters()
     facts = session_facts(experiment, spec, files) | {"env_steps": counters.env_steps}
-    if saved and run.experiment_file.exists():
+    if saved:
         _check_unchanged(run, saved, spec, facts)
     wanted = min(cores(), experiment.envs) if experiment.workers == "auto" else experiment.workers
     spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
@@ -207,7 +206,7 @@ def _session(
 
 def _check_unchanged(run: Run, saved: dict[str, Any], spec: EnvSpec, facts: dict[str, Any]) -> None:
     NetworkPolicy.from_state(saved["policy"]).actor.require_fit(spec)
-    before = run.record()["sessions"][-1]["sha256"]
+    before = run.last_session()["sha256"]
     for path, digest in facts["sha256"].items():
         if before.get(path, digest) != digest:
             log.warning("%s has changed since the run was last trained", path)

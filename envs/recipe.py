@@ -84,7 +84,10 @@ class EnvRecipe:
     def make(self, size: int, render: bool = False) -> BatchEnv:
         directory = self.directory.resolve()
         if not directory.is_dir():
-            raise UserError(f"directory: {directory} does not exist")
+            if ":" in self.name and self.name not in TWINS:
+                raise UserError(f"directory: {directory} does not exist. Pass directory=FOLDER.")
+            # A registered environment still works where its run has been copied to.
+            directory = Path.cwd()
         factory, batched = self._factory(directory, render)
         try:
             with contextlib.chdir(directory):

@@ -121,6 +121,13 @@ def test_presets_and_examples_are_valid_and_survive_being_written_out(tmp_path, 
     assert load_experiment("full.yaml").to_dict() == experiment.to_dict()
 
 
+def test_env_args_are_stored_exactly_or_refused():
+    limits = {"healthy_z_range": [0.7, float("inf")]}
+    assert load_experiment("hopper", {"env_args": limits}).to_dict()["env_args"] == limits
+    with pytest.raises(UserError, match="env_args: "):
+        load_experiment("hopper", {"env_args.callback": print})
+
+
 def test_a_critics_missing_keys_are_the_actors():
     keys = {"policy.activation": "elu", "policy.critic.hidden": [9]}
     critic = load_experiment("arm-reach", keys).to_dict()["policy"]["critic"]

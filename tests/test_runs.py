@@ -193,6 +193,15 @@ def test_users_text_stays_text_in_the_report(run):
     assert "&lt;script&gt;alert(2)" in page and "&lt;img src=x" in page
 
 
+def test_a_run_of_a_registered_environment_works_where_it_is_copied_to(tmp_path):
+    (tmp_path / "project").mkdir()
+    train(experiment("CartPole-v1", directory="project", stop={"steps": 256}), out="run")
+    (tmp_path / "project").rmdir()
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert resume(moved, ["stop.steps=512"]).env_steps == 512
+    assert evaluate(moved)["return_mean"] > 5
+
+
 def test_a_newer_format_is_refused(run):
     (run / "run.json").write_text('{"format": 99, "sessions": []}')
     with pytest.raises(UserError, match="newer Rollyard"):

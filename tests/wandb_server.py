@@ -74,6 +74,9 @@ class Server:
             base = f"{self.url}/upload/{given['run']}"
             files = [{"name": name, "uploadUrl": f"{base}/{name}"} for name in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+        if "createArtifact(" in query:
+            artifact = {"id": "a", "state": "COMMITTED", "artifactSequence": {}}
+            return {"createArtifact": {"artifact": artifact}}
         if "viewer" in query:
             return {"viewer": {"id": "u", "entity": "team", "username": "user"}}
         return {"serverInfo": {"features": []}} if "serverInfo" in query else {}

@@ -30,7 +30,7 @@ def _versions() -> dict[str, str]:
 
 
 def _git(directory: Path, *arguments: str) -> str:
-    if not shutil.which("git"):
+    if not (shutil.which("git") and directory.is_dir()):
         return ""
     command = ["git", "--no-optional-locks", *arguments]
     result = subprocess.run(command, cwd=directory, capture_output=True, text=True)

@@ -98,6 +98,6 @@ def _facts(name: str, run: Run, rows: list[Row]) -> dict[str, Any]:
         "last": rows[-1] if rows else {"env_steps": 0, "seconds": 0},
         "best": max(scored, key=lambda row: row["eval_return_mean"], default={}),
         "experiment": run.experiment_file.read_text(encoding="utf-8", errors="replace"),
-        "session": run.record()["sessions"][-1],
+        "session": run.last_session(),
         "video": base64.b64encode(video).decode(),
     }

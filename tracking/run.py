@@ -70,12 +70,34 @@ class Run:
         finally:
             lock.release()
 
+    @contextmanager
+    def created(self, experiment: dict[str, Any]) -> Iterator[None]:
+        """Make a new run that can be resumed at once. A refusal before it trains removes it."""
+        with self.locked():
+            self.require_vacant()
+            self._write(experiment, [])
+            try:
+                yield
+            except UserError:
+                if not self.record()["sessions"]:
+                    self.experiment_file.unlink()
+                    self.record_file.unlink()
+                raise
+
+    def _write(self, experiment: dict[str, Any], sessions: list[dict[str, Any]]) -> None:
+        record = {"format": FORMAT, "sessions": sessions}
+        write_text(self.record_file, json.dumps(record, indent=2) + "\n")
+        write_text(self.experiment_file, to_yaml(experiment))
+
+    def last_session(self) -> dict[str, Any]:
+        if not (sessions := self.record()["sessions"]):
+            raise UserError(f"{self.path} has not trained yet: resume it")
+        return dict(sessions[-1])
+
     def begin_session(self, experiment: dict[str, Any], session: dict[str, Any]) -> None:
         """Note a start or a resumption, and the experiment as it now stands."""
         earlier = self.record()["sessions"] if self.experiment_file.exists() else []
-        record = {"format": FORMAT, "sessions": [*earlier, session]}
-        write_text(self.record_file, json.dumps(record, indent=2) + "\n")
-        write_text(self.experiment_file, to_yaml(experiment))
+        self._write(experiment, [*earlier, session])
         self.checkpoints.folder.mkdir(exist_ok=True)
         self.checkpoints.remove_unfinished()
 

@@ -30,6 +30,7 @@ class _Followed:
     log: WandbLog
     position: int = 0
     rows: int = 0
+    last_line: bytes = b""
     latest: Row = field(default_factory=dict)
 
 
@@ -78,10 +79,14 @@ class Watcher:
         followed = self._open[trial.name]
         if file.exists():
             with file.open("rb") as stream:
-                stream.seek(followed.position)
+                stream.seek(followed.position - len(followed.last_line))
+                if stream.read(len(followed.last_line)) != followed.last_line:
+                    # The trial went back to a checkpoint. W&B skips the steps that it already has.
+                    followed.position, followed.rows, followed.last_line = stream.seek(0), 0, b""
                 *lines, _ = stream.read().split(b"\n")
             for line in lines:
-                followed.position += len(line) + 1
+                followed.last_line = line + b"\n"
+                followed.position += len(followed.last_line)
                 followed.latest, followed.rows = json.loads(line), followed.rows + 1
                 followed.log.log(followed.latest, step=followed.rows)
         if trial.state != "running":
