@@ -8,6 +8,12 @@ from .evolution.settings import ArsSettings, CmaSettings
 from .learner import AlgorithmSettings
 from .off_policy.settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
 from .on_policy.settings import PpoSettings, TrpoSettings
+from .rllib.settings import (
+    RllibAppoSettings,
+    RllibImpalaSettings,
+    RllibPpoSettings,
+    RllibSacSettings,
+)
 
 ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "ppo": PpoSettings,
@@ -18,6 +24,10 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "dqn": DqnSettings,
     "ars": ArsSettings,
     "cma": CmaSettings,
+    "rllib.ppo": RllibPpoSettings,
+    "rllib.appo": RllibAppoSettings,
+    "rllib.impala": RllibImpalaSettings,
+    "rllib.sac": RllibSacSettings,
 }
 
 

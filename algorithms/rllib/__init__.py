@@ -1,0 +1,1 @@
+"""RLlib's PPO, APPO, IMPALA and SAC, fed from our workers."""

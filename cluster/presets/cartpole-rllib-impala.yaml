@@ -1,0 +1,14 @@
+# RLlib's IMPALA balances CartPole.
+env: CartPole-v1
+algorithm:
+  name: rllib.impala
+  lr: [[0, 2e-3], [1e5, 0]]
+  gamma: 0.98
+  train_batch_size_per_learner: 400
+  rollout_fragment_length: 25
+  entropy_coeff: 0.005
+  vf_share_layers: false
+policy: {hidden: [64, 64], activation: relu}
+envs: 16
+workers: 0
+stop: {steps: 1e5}
