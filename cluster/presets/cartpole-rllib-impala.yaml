@@ -2,13 +2,13 @@
 env: CartPole-v1
 algorithm:
   name: rllib.impala
-  lr: [[0, 2e-3], [1e5, 0]]
+  lr: [[0, 1.5e-3], [1.2e5, 0]]
   gamma: 0.98
   train_batch_size_per_learner: 400
   rollout_fragment_length: 25
   entropy_coeff: 0.005
   vf_share_layers: false
-policy: {hidden: [64, 64], activation: relu}
+policy: {hidden: [256, 256], normalize: false}
 envs: 16
 workers: 0
-stop: {steps: 1e5}
+stop: {steps: 1.2e5}
