@@ -2,11 +2,11 @@
 env: CartPole-v1
 algorithm:
   name: rllib.impala
-  lr: [[0, 1.5e-3], [1.2e5, 0]]
-  gamma: 0.98
+  lr: [[0, 8e-4], [1.2e5, 0]]
+  gamma: 0.99
   train_batch_size_per_learner: 400
   rollout_fragment_length: 25
-  entropy_coeff: 0.005
+  entropy_coeff: 0.1
   vf_share_layers: false
 policy: {hidden: [256, 256], normalize: false}
 envs: 16

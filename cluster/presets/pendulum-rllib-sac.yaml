@@ -9,9 +9,9 @@ algorithm:
   gamma: 0.97
   tau: 0.05
   n_step: 3
-  train_batch_size_per_learner: 128
+  train_batch_size_per_learner: 64
   rollout_fragment_length: 4
-  training_intensity: 16
+  training_intensity: 8
   num_steps_sampled_before_learning_starts: 3200
   replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 1e5}
   fusionnet_hiddens: [64]
