@@ -17,6 +17,7 @@ from ray.rllib import algorithms
 from ray.rllib.algorithms.impala.torch import impala_torch_learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.registry import register_env
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from rollyard.algorithms.learner import Setup
 from rollyard.algorithms.onnx_ops import to_onnx
 from rollyard.algorithms.registry import ALGORITHMS
@@ -212,9 +213,29 @@ def test_ppo_bootstraps_wherever_steps_stop_without_terminating():
     np.testing.assert_allclose(advantages, batch["advantages"] / 4, 1e-4)
 
 
-def test_vtrace_bootstraps_wherever_steps_stop_without_terminating(monkeypatch):
+def test_batches_are_those_of_rllibs_own_connectors():
+    learner, _ = build("impala", overrides={"policy.normalize": False})
+    f, episodes = ragged(learner), []
+    for steps in ([0, 1], [2, 3], [4], [6], [7, 8]):
+        episode = SingleAgentEpisode(
+            observations=[*f.obs[steps, 0], f.next_obs[steps[-1], 0]],
+            actions=list(f.choice[steps, 0]),
+            rewards=list(f.reward[steps, 0]),
+            terminated=f.terminated[steps[-1], 0],
+            truncated=f.truncated[steps[-1], 0],
+            extra_model_outputs={"action_logp": list(f.extras["log_prob"][steps, 0])},
+            len_lookback_buffer=0,
+        )
+        episodes.append(episode.to_numpy())
+    rllib = learner.engine.learner
+    theirs = rllib._learner_connector(rl_module=rllib.module, batch={}, episodes=episodes)
+    for key, column in learner.columns([f]).items():
+        np.testing.assert_allclose(column, theirs["default_policy"][key], err_msg=key)
+
+
+def test_vtrace_can_bootstrap_wherever_steps_stop_without_terminating(monkeypatch):
     overrides = {"policy.normalize": False, "algorithm.rollout_fragment_length": 16}
-    learner, _ = build("impala", overrides=overrides)
+    learner, _ = build("impala", overrides=overrides | {"algorithm.full_bootstrap": True})
     fragment, vtrace, seen = ragged(learner), impala_torch_learner.vtrace_torch, []
     expected, real = returns_by_hand(learner, fragment), learner.columns([fragment])["loss_mask"]
 
@@ -360,7 +381,7 @@ def test_keys_and_defaults_are_rllibs(name):
     schema = ALGORITHMS[f"rllib.{name}"]
     config = getattr(algorithms, schema.config_class)().learners(num_learners=0)
     model = asdict(DefaultModelConfig()) | config.model_config
-    ours = schema(name=name).model_dump(exclude={"name"})
+    ours = schema(name=name).model_dump(exclude=schema.additions)
     assert ours == {key: model[key] if key in model else getattr(config, key) for key in ours}
 
     methods = [vars(base)["training"] for base in type(config).__mro__ if "training" in vars(base)]

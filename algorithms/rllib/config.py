@@ -17,7 +17,7 @@ MODEL_KEYS = {field.name for field in fields(DefaultModelConfig)}
 
 def rllib_config(settings: RllibSettings, policy: PolicySettings) -> Any:
     """The `AlgorithmConfig` that has these settings and layers."""
-    training = settings.model_dump(exclude={"name"})
+    training = settings.model_dump(exclude=settings.additions)
     config = getattr(algorithms, settings.config_class)().learners(num_learners=0)
     if length := training.pop("rollout_fragment_length", None):
         config.env_runners(rollout_fragment_length=length)

@@ -10,6 +10,13 @@ from ..learner import Setup
 from .settings import RllibImpalaSettings
 from .trajectories import TrajectoryLearner
 
+NEVER_CHOSEN = 1e4
+"""A behaviour log-probability that makes a row's importance weight 0.
+
+V-trace gives a closing row a target between its value and its reward of 0, according to that
+weight. Only at 0 do the steps before it bootstrap from its whole value.
+"""
+
 
 class Impala(TrajectoryLearner):
     lag = 1
@@ -21,6 +28,8 @@ class Impala(TrajectoryLearner):
         self.settings = settings
 
     def learn(self, columns: dict[str, Tensor]) -> None:
+        if self.settings.full_bootstrap:
+            columns[Columns.ACTION_LOGP][~columns[Columns.LOSS_MASK]] = NEVER_CHOSEN
         # Many environments bring several batches' worth, which is cut between trajectories.
         real = columns[Columns.LOSS_MASK].cpu().numpy()
         count = max(real.sum() // self.settings.train_batch_size_per_learner, 1)

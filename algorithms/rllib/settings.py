@@ -49,6 +49,8 @@ class RllibSettings(AlgorithmSettings):
 
     config_class: ClassVar[str]
     """The name of RLlib's `AlgorithmConfig` for these settings."""
+    additions: ClassVar[set[str]] = {"name", "full_bootstrap"}
+    """The keys that are not RLlib's."""
     refused: ClassVar[dict[str, str]] = REFUSED
 
     gamma: Fraction = 0.99
@@ -175,6 +177,9 @@ class RllibImpalaSettings(TrajectorySettings):
     """The limit on importance weights in value targets."""
     vtrace_clip_pg_rho_threshold: Positive = 1.0
     """The limit on importance weights in the policy gradient."""
+    full_bootstrap: bool = False
+    """Our addition: count the whole value after a time limit or a fragment's end. RLlib drops most
+    of it, so its critic sees little further than `rollout_fragment_length`."""
 
     @property
     def uses_per_batch(self) -> int:

@@ -19,12 +19,6 @@ from .engine import Engine
 from .sampling import CATEGORICAL, Gaussian
 from .settings import TrajectorySettings
 
-NEVER_CHOSEN = 1e4
-"""The behaviour log-probability of a closing row, which makes its importance weight 0.
-
-V-trace then bootstraps from that row's value. Any other weight would pull the value towards the
-row's reward of 0, as if a time limit or a fragment's end were a termination.
-"""
 
 
 def last_steps(fragment: Fragment) -> Array:
@@ -64,7 +58,10 @@ class TrajectoryLearner(NeuralLearner):
         return self.engine.figures()
 
     def columns(self, fragments: Sequence[Fragment]) -> dict[str, Tensor]:
-        """Each run of consecutive steps, closed by a masked row with the observation it led to."""
+        """Each run of consecutive steps, closed by a masked row with the observation it led to.
+
+        As in RLlib's own batches, that row repeats the last action and has no reward.
+        """
 
         def fields(f: Fragment) -> list[Array]:
             history, log_prob = f.state[..., : self.actor.history_size], f.extras["log_prob"]
@@ -76,7 +73,7 @@ class TrajectoryLearner(NeuralLearner):
         )
         (closings,) = last.nonzero()
 
-        def closed(values: Array, filler: float = 0) -> Tensor:
+        def closed(values: Array, filler: Array | int = 0) -> Tensor:
             return self.tensor(np.insert(values, closings + 1, filler, axis=0))
 
         real, x = closed(np.ones(len(obs))) > 0, self.inputs(obs, state)
@@ -84,8 +81,8 @@ class TrajectoryLearner(NeuralLearner):
         inputs[real], inputs[~real] = x, self.next_inputs(obs[last], state[last], next_obs[last])
         return {
             Columns.OBS: inputs,
-            Columns.ACTIONS: self.engine.actions(closed(choice)),
-            Columns.ACTION_LOGP: closed(log_prob, NEVER_CHOSEN),
+            Columns.ACTIONS: self.engine.actions(closed(choice, choice[last])),
+            Columns.ACTION_LOGP: closed(log_prob, log_prob[last]),
             Columns.REWARDS: closed(reward),
             Columns.TERMINATEDS: closed(terminated),
             Columns.TRUNCATEDS: closed(last & ~terminated),
