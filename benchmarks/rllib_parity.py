@@ -89,7 +89,7 @@ def stock(experiment, folder):
         if isinstance(space, gymnasium.spaces.Discrete):
             return output.argmax(dim=1).numpy()
         # RLlib's own greedy SAC leaves out the tanh, which would count against it.
-        return output.chunk(2, dim=1)[0].tanh().numpy() * space.high
+        return output.chunk(2, dim=1)[0].tanh().detach().numpy() * space.high
 
     return act, curve, steps, seconds
 

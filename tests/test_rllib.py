@@ -16,8 +16,8 @@ from gymnasium import spaces
 from ray.rllib import algorithms
 from ray.rllib.algorithms.impala.torch import impala_torch_learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.tune.registry import register_env
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.tune.registry import register_env
 from rollyard.algorithms.learner import Setup
 from rollyard.algorithms.onnx_ops import to_onnx
 from rollyard.algorithms.registry import ALGORITHMS

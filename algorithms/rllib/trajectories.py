@@ -20,7 +20,6 @@ from .sampling import CATEGORICAL, Gaussian
 from .settings import TrajectorySettings
 
 
-
 def last_steps(fragment: Fragment) -> Array:
     """Where the next row does not carry on from this one."""
     follows = np.zeros_like(fragment.valid)
