@@ -249,19 +249,22 @@ def test_vtrace_can_bootstrap_wherever_steps_stop_without_terminating(monkeypatc
     np.testing.assert_allclose(targets[: len(real), 0][real], expected, 1e-4)
 
 
-def test_sac_discounts_n_step_returns_as_rllib_does():
-    learner, rollout = build("sac", "discrete", {"algorithm.n_step": 3, "algorithm.tau": 0})
+def test_sac_discounts_and_weighs_n_step_returns_as_rllib_does():
+    uniform = {"algorithm.replay_buffer_config.type": "EpisodeReplayBuffer"}
+    learner, rollout = build("sac", "discrete", uniform | {"algorithm.n_step": 3})
     practise(learner, rollout, 2)
     _, batch = next(learner.batches(1, 0.0))
     assert set(batch.discount.tolist()) == {0, 0.5**3}
     columns = {"obs": batch.x, "new_obs": batch.next_x, "actions": batch.choice[:, 0].long()}
-    columns |= {"rewards": batch.reward, "weights": batch.weight}
+    columns |= {"rewards": batch.reward, "weights": torch.ones(64)}
     columns |= {"terminateds": batch.discount == 0, "n_step": torch.full((64,), 3)}
     before = learner.engine.state()
     learner.engine.update(columns, 64, learner.steps)
     (expected,) = learner.engine.take("td_error")
+    figures = learner.engine.figures()
     learner.engine.restore(before)
-    np.testing.assert_allclose(learner.learn(batch), expected, atol=1e-6)
+    np.testing.assert_allclose(learner.learn(batch)[0], expected, atol=1e-6)
+    assert learner.engine.figures()["qf_loss"] == pytest.approx(figures["qf_loss"])
 
 
 @pytest.mark.parametrize("name", SETTINGS)

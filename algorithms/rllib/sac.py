@@ -67,8 +67,9 @@ class Sac(OffPolicy):
             # RLlib discounts by (1 - terminated) * gamma ** n_step, which this makes our discount.
             Columns.TERMINATEDS: 1 - batch.discount,
             "n_step": torch.zeros_like(batch.discount),
-            "weights": batch.weight,
+            # RLlib averages over the rows, which our weights already do.
+            "weights": batch.weight * len(batch.x),
         }
         self.engine.update(columns, len(batch.x), self.steps)
         (errors,) = self.engine.take(TD_ERROR_KEY)
-        return self.tensor(np.asarray(errors))
+        return self.tensor(np.asarray(errors)[None])
