@@ -389,6 +389,7 @@ def test_keys_and_defaults_are_rllibs(name):
 
     methods = [vars(base)["training"] for base in type(config).__mro__ if "training" in vars(base)]
     offered = {key for method in methods for key in inspect.signature(method).parameters}
+    assert schema.search_space.keys() <= ours.keys()
     public = {key for key in offered if not key.startswith("_")} - {"self", "kwargs"}
     assert public <= ours.keys() | schema.refused.keys()
 

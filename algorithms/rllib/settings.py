@@ -46,6 +46,7 @@ Weight = Annotated[NonNegative | Schedule, _either("0 or more, or two or more [s
 
 class RllibSettings(AlgorithmSettings):
     experiment_defaults = {"policy": {"hidden": [256, 256]}}
+    search_space = {"gamma": {"choice": [0.9, 0.95, 0.98, 0.99, 0.995]}}
 
     config_class: ClassVar[str]
     """The name of RLlib's `AlgorithmConfig` for these settings."""
@@ -83,6 +84,10 @@ class RllibSettings(AlgorithmSettings):
 class TrajectorySettings(RllibSettings):
     """What PPO, IMPALA and APPO share."""
 
+    search_space = RllibSettings.search_space | {
+        "lr": {"loguniform": [3e-5, 5e-3]},
+        "entropy_coeff": {"loguniform": [1e-4, 0.1]},
+    }
     structural = {"free_log_std", "vf_share_layers"}
     keeps_envs = False
 
@@ -251,6 +256,11 @@ class RllibSacSettings(RllibSettings):
 
     config_class = "SACConfig"
     experiment_defaults = RllibSettings.experiment_defaults | {"envs": 1, "workers": 1}
+    search_space = RllibSettings.search_space | {
+        "actor_lr": {"loguniform": [3e-5, 5e-3]},
+        "critic_lr": {"loguniform": [1e-4, 5e-3]},
+        "tau": {"loguniform": [0.003, 0.1]},
+    }
     structural = {"twin_q", "fusionnet_hiddens", "fusionnet_activation", "replay_buffer_config"}
     refused = REFUSED | {
         "lr": "set `actor_lr`, `critic_lr` and `alpha_lr`",
