@@ -19,4 +19,4 @@ algorithm:
 policy: {hidden: [64], activation: relu}
 envs: 16
 workers: 0
-stop: {steps: 3.2e4}
+stop: {steps: 2e4}
