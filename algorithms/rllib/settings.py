@@ -78,6 +78,7 @@ class RllibSettings(AlgorithmSettings):
         self.require(bool(policy.hidden), "at least one layer in policy.hidden")
         self.require(policy.memory == "none", "policy.memory: none (policy.history works)")
         self.require(not policy.layer_norm, "policy.layer_norm: false")
+        self.require(not policy.skip, "policy.skip: false")
         self.require(policy.critic is None, "no policy.critic: its critics use the actor's layers")
 
 
