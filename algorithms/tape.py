@@ -67,11 +67,11 @@ class Tape(TorchOps):
             ]
         before = self.backward(gradient, slice(None) if self._x.requires_grad else None, True)
         if before is not None:
-            self._x.backward(before)  # type: ignore[no-untyped-call]
+            self._x.backward(before)
 
     def backward(self, gradient: Tensor, columns: slice | None, weights: bool = False) -> Any:
         """The gradient at some columns of the input. `weights` also writes the layers' `grad`."""
-        skipped = []
+        skipped: list[Tensor] = []
         for depth in reversed(range(len(self._steps))):
             kind, x, *saved = self._steps[depth]
             if kind == "linear":

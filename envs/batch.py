@@ -24,7 +24,9 @@ Step = tuple[Array, Array, Array, Array]
 def split_arguments(schema: type[S], arguments: Mapping[str, Any]) -> tuple[S, dict[str, Any]]:
     """Separate a task's own, checked `env_args` from the options of `BatchEnv`."""
     own = dict(arguments)
-    options = {k: own.pop(k) for k in ("randomize", "autoreset_mode", "render_mode") if k in own}
+    options: dict[str, Any] = {
+        k: own.pop(k) for k in ("randomize", "autoreset_mode", "render_mode") if k in own
+    }
     return parse(schema, own, "env_args"), options
 
 

@@ -61,11 +61,10 @@ def curves(
     grid = figure.add_gridspec(lines, columns, hspace=0.25 * columns - 0.05, wspace=0.25, **margins)
     for index, (key, title) in enumerate(titles.items()):
         axes = figure.add_subplot(grid[index], title=title, xlabel="environment steps")
-        for group, look in ((others, {"color": "0.8", "linewidth": 1}), (named.values(), {})):
-            for steps, values in (_curve(rows, key) for rows in group):
-                axes.plot(
-                    steps, values, marker="o" if len(steps) < 40 else "", markersize=3, **look
-                )  # type: ignore[arg-type]
+        for number, rows in enumerate((*others, *named.values()), -len(others)):
+            steps, values = _curve(rows, key)
+            colour, marker = f"C{number}" if number >= 0 else "0.8", "o" if len(steps) < 40 else ""
+            axes.plot(steps, values, color=colour, marker=marker, markersize=3)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
     if len(named) + len(others) > 1 and named:

@@ -33,7 +33,7 @@ def _study(space: Space, trials: Sequence[Trial], with_cost: bool, seed: int) ->
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-    directions = ["maximize", "minimize"][: 1 + with_cost]
+    directions: Any = ["maximize", "minimize"][: 1 + with_cost]
     study = optuna.create_study(sampler=sampler, directions=directions)
     known = [trial for trial in trials if trial.scores or trial.state == "failed"]
     known.sort(

@@ -38,7 +38,7 @@ class Variable:
 
     def draw(self, rng: np.random.Generator) -> float:
         if self.whole:
-            return int(rng.integers(self.low, self.high + 1))
+            return int(rng.integers(int(self.low), int(self.high) + 1))
         if self.kind == "uniform":
             return float(rng.uniform(self.low, self.high))
         return float(self.low * (self.high / self.low) ** rng.random())

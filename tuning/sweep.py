@@ -145,7 +145,7 @@ def _conclude(planner: Planner, watcher: Watcher, config: dict[str, Any]) -> Swe
         "cost": first.cost,
         "overrides": first.overrides,
     }
-    best = finalists[0] if finalists else unproven
+    best: dict[str, Any] = finalists[0] if finalists else unproven
     winner = planner.trial(best["trial"])
     repeats = [t for t in ledger.repeats if t.repeats == winner.name and t.state == "finished"]
     shown = max(repeats, key=lambda trial: trial.scores[-1], default=winner)
