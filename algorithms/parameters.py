@@ -41,7 +41,7 @@ class Parameters:
         return torch.cat([part.reshape(-1) for part in parts])
 
     def descend(self, loss: Tensor, lr: float, max_norm: float | None = None) -> None:
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self.step(lr, max_norm)
 
     def step(self, lr: float, max_norm: float | None = None) -> None:

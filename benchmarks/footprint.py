@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 from harness import show
+from rollyard.tracking.run import Run
 
 COMMAND = Path(sys.executable).with_name("rollyard")
 
@@ -38,7 +39,14 @@ def latency(_):
 def memory(seconds):
     """Private memory of the trainer and of all that it started, through a run of `arm-reach`."""
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ["train", "arm-reach", f"stop={{seconds: {seconds}}}", "--out", folder]
+        arguments = [
+            "train",
+            "arm-reach",
+            "workers=1",
+            f"stop={{seconds: {seconds}}}",
+            "--out",
+            folder,
+        ]
         trainer, rows = psutil.Popen([COMMAND, *arguments], stderr=subprocess.DEVNULL), []
         for tenth in range(1, 11):
             time.sleep(seconds / 10)
@@ -49,7 +57,8 @@ def memory(seconds):
             sizes = {"trainer, MB": trainer.memory_full_info().uss, "Ray and W&B, MB": others}
             rows.append({"seconds": tenth * seconds / 10} | {k: v >> 20 for k, v in sizes.items()})
         trainer.wait()
-    show("Memory", rows)
+        steps = Run(folder).metrics()[-1]["env_steps"]
+    show(f"Memory over {steps:,} steps", rows)
 
 
 CASES = {"latency": latency, "memory": memory}

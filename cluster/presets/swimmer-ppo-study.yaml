@@ -4,4 +4,4 @@ algorithm: {name: ppo, lr: 5e-4, gamma: 1.0, gae_lambda: 0.98, clip: 0.2, batch:
 policy: {hidden: [100, 100]}
 envs: 5
 eval: {episodes: 3, every: 50000}
-stop: {steps: 6e5}
+stop: {steps: 5e5}
