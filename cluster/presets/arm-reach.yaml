@@ -16,4 +16,4 @@ randomize:
   sensor_noise: {range: [0.0005, 0.0015]}
   push_force: {range: [0.0, 0.3]}
 eval: {episodes: 100}
-stop: {steps: 6e5, seconds: 120}
+stop: {steps: 2.5e5, seconds: 120}

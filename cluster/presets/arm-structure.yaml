@@ -16,7 +16,7 @@ randomize:
   sensor_noise: {range: [0.0005, 0.0015]}
   push_force: {range: [0.0, 0.3]}
 eval: {episodes: 64}
-stop: {steps: 180000}
+stop: {steps: 110000}
 search:
   trials: 16
   cost: parameters
