@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from math import isfinite
+from math import isfinite, isnan
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Rollout:
         running = np.arange(len(request.seeds)) if request.seeds is not None else self._all
         fresh = whole or self._obs is None
         if fresh or self._obs is None:
-            self._obs = self._flat(env.restart(running, request.seeds or self._seeds))
+            self._obs = self._restart(running, request.seeds or self._seeds)
             self._seeds, self._return[:], self._length[:] = None, 0, 0
             self._state = np.zeros_like(self._state)
         # The explorer's part of the state, which comes last, can differ between policies.
@@ -79,7 +79,7 @@ class Rollout:
                 if not len(running := valid.nonzero()[0]):
                     break
             else:
-                obs, state = self._flat(env.restart(ended)), state.copy()
+                obs, state = self._restart(ended), state.copy()
                 state[ended] = 0
         self._obs, self._state = None if whole else obs, state
         kept = slice(None if record else 0)
@@ -105,17 +105,26 @@ class Rollout:
             episodes=dict(episodes),
         )
 
+    def _restart(self, ids: Array, seeds: Sequence[int] | None = None) -> Array:
+        obs = self._flat(self.env.restart(ids, seeds))
+        self._explain(ids, first_observation=obs)
+        return obs
+
     def _flat(self, obs: Array) -> Array:
         return obs.reshape(len(obs), -1).astype(self.env.observations.dtype)
 
     def _note_episodes(self, ended: Array, episodes: dict[str, list[float]]) -> None:
         figures = {"env": self._all + self._first_env, "return": self._return}
         for name, values in (figures | {"length": self._length} | self.env.measures()).items():
-            episodes[name] += values[ended].astype(float).tolist()
+            # NaN stands for a measure that an environment did not report.
+            if known := [
+                value for value in values[ended].astype(float).tolist() if not isnan(value)
+            ]:
+                episodes[name] += known
         self._return[ended] = self._length[ended] = 0
 
     def _explain(self, running: Array, **arrays: Array) -> None:
-        """Raise an error that names the first value that is not finite."""
+        """If a value is not finite, raise an error that names the first."""
         for name, array in arrays.items():
             faults = np.argwhere(~np.isfinite(array[running]))
             if not len(faults):
@@ -125,6 +134,7 @@ class Rollout:
             drawn = {k: v[index].round(6).tolist() for k, v in self.env.randomizer.values.items()}
             raise TrainingError(
                 f"the {'policy' if name == 'action' else 'environment'} gave a NaN or infinite "
-                f"{name}{column or ''} at step {self._length[index] + 1} of an episode in "
-                f"environment {self._first_env + index}" + (f", with {drawn}" if drawn else "")
+                f"{name.replace('_', ' ')}{column or ''} at step {self._length[index] + 1} "
+                f"of an episode in environment {self._first_env + index}"
+                + (f", with {drawn}" if drawn else "")
             )

@@ -52,7 +52,7 @@ class Display:
     def _show(self, latest: Progress) -> None:
         row, stop = latest.row, latest.experiment.stop
         self._latest, self._score = latest, row.get("eval_return_mean", self._score)
-        self._speed += (0.2 if self._speed else 1) * (row["steps_per_second"] - self._speed)
+        self._speed += (0.2 if self._speed else 1) * (row.get("steps_per_second", 0) - self._speed)
         parts = [f"{row['env_steps']:,} steps", f"{row['seconds']:.0f} s", f"{self._speed:,.0f}/s"]
         for label, value in (("return", row["episode_return"]), ("eval", self._score)):
             parts += [] if value is None else [f"{label} {value:.1f}"]

@@ -217,13 +217,8 @@ def _assign(data: Any, key: str, value: Any) -> None:
             # Copied, because a YAML alias can make two keys share one block.
             data[name] = {} if inner is None else copy.copy(inner)
             data = data[name]
-        elif (
-            value is None
-            and isinstance(data, dict)
-            and name in data
-            and "env_args" not in names[:-1]
-        ):
-            del data[name]
+        elif value is None and isinstance(data, dict) and "env_args" not in names[:-1]:
+            data.pop(name, None)
         else:
             data[name] = value
 

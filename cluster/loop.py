@@ -101,7 +101,7 @@ class Training:
                     self.counters.evaluated_steps < self.counters.env_steps
                     or not self.counters.evaluation
                 ):
-                    self._evaluate()
+                    self._log(self._evaluate())
             finally:
                 left_over = sum(request.steps or 0 for request in self.pool.pending)
                 self.counters.dropped_steps += left_over * self.experiment.envs
@@ -113,21 +113,37 @@ class Training:
         counters, began = self.counters, self._clock()
         self._fill_queue()
         fragments = self.pool.collect()
-        with self._interrupts.held():
-            row = self._learn(fragments)
-        self._paused = self._at_pause() or time.time() >= self._pause.deadline
+        row: Row = {}
         try:
+            with self._interrupts.held():
+                row = self._learn(fragments)
+            self._paused = self._at_pause() or time.time() >= self._pause.deadline
             if self.finished() or self._evaluation_due():
-                row |= {f"eval_{name}": value for name, value in self._evaluate().items()}
+                row |= self._evaluate()
         finally:
-            counters.seconds = self._clock()
-            rate = sum(fragment.steps for fragment in fragments) / (counters.seconds - began)
-            row |= {"seconds": round(counters.seconds, 3), "steps_per_second": round(rate, 1)}
-            self.run.log(row)
-            self._report(row)
+            # An update that counts has its row, also if an interrupt or an error follows it.
+            if row:
+                counters.seconds = self._clock()
+                rate = sum(fragment.steps for fragment in fragments) / (counters.seconds - began)
+                self._log(row | {"steps_per_second": round(rate, 1)})
         # Saving early if another iteration would overrun keeps to the interval.
         if 2 * counters.seconds - began - self._saved_at >= self.experiment.checkpoints.seconds:
             self.save()
+
+    def _log(self, figures: Row) -> None:
+        counters = self.counters
+        row = {
+            "env_steps": counters.env_steps,
+            "seconds": round(counters.seconds, 3),
+            "episode_return": fmean(counters.recent_returns) if counters.episodes else None,
+            "episodes": counters.episodes,
+            "updates": counters.updates,
+            "dropped_steps": counters.dropped_steps,
+            **figures,
+        }
+        with self._interrupts.held():
+            self.run.log(row)
+            self._report(row)
 
     def _at_pause(self) -> bool:
         stop, now = self.experiment.stop, self.counters
@@ -173,15 +189,7 @@ class Training:
         counters.episodes += len(returns)
         counters.updates += 1
         counters.seconds = self._clock()
-        return {
-            "env_steps": counters.env_steps,
-            "seconds": counters.seconds,
-            "episode_return": fmean(counters.recent_returns) if counters.episodes else None,
-            "episodes": counters.episodes,
-            "updates": counters.updates,
-            "dropped_steps": counters.dropped_steps,
-            **figures,
-        }
+        return {"updates": counters.updates, **figures}
 
     def _evaluation_due(self) -> bool:
         counters, budget = self.counters, self.experiment.stop.steps
@@ -212,7 +220,7 @@ class Training:
         self._next_evaluation_at = began + wait
         if self.best is None or scores["return_mean"] >= self.best["return_mean"]:
             self._keep_as_best(policy, {"env_steps": counters.env_steps, **scores})
-        return scores
+        return {f"eval_{name}": value for name, value in scores.items()}
 
     def _keep_as_best(self, policy: NetworkPolicy, evaluation: dict[str, Any]) -> None:
         self.best = evaluation

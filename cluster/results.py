@@ -9,14 +9,15 @@ from ..algorithms.policy import NetworkPolicy
 from ..algorithms.rollout import Rollout
 from ..envs.video import Recorder
 from ..tracking.checkpoints import read_state
-from ..tracking.errors import UserError
+from ..tracking.errors import UserError, unknown
 from ..tracking.files import replacing
 from ..tracking.run import Run
 from ..tracking.statistics import summarize
-from .experiment import Overrides, load_experiment
+from .experiment import Experiment, Overrides, load_experiment, parse_overrides
 from .worker import Evaluator
 
 Which = Literal["best", "last"]
+EVALUATION_KEYS = ("randomize", "env_args", "eval", "env", "directory")
 
 
 def _checkpoint(run: Run, which: Which) -> dict[str, Any]:
@@ -27,6 +28,17 @@ def _checkpoint(run: Run, which: Which) -> dict[str, Any]:
     if (state := run.checkpoints.last(("policy",))) is None:
         raise UserError(f"{run.path} has no checkpoint yet")
     return state
+
+
+def _under(run: Run, changes: dict[str, Any]) -> Experiment:
+    """The run's experiment, with every change made to the conditions that evaluation uses."""
+    pinned = {"eval": load_experiment(run.experiment_file).pinned_evaluation()}
+    for key, value in changes.items():
+        section = key.split(".")[0]
+        if section not in EVALUATION_KEYS:
+            raise unknown("key for an evaluation", key, EVALUATION_KEYS)
+        pinned[f"eval.{key}" if section in ("randomize", "env_args") else key] = value
+    return load_experiment(run.experiment_file, pinned)
 
 
 def load_policy(run: str | Path, checkpoint: Which = "best") -> NetworkPolicy:
@@ -47,9 +59,11 @@ def evaluate(
 
     The default seeds are not those on which the best checkpoint was chosen.
     """
-    experiment = load_experiment(Run.open(run).experiment_file, overrides)
+    changes = parse_overrides(overrides)
+    seed = changes.pop("seed", changes.pop("eval.seed", seed))
+    experiment = _under(Run.open(run), changes)
     episodes = experiment.eval.episodes if episodes is None else episodes
-    if episodes < 1 or seed < 0:
+    if episodes < 1 or not isinstance(seed, int) or seed < 0:
         raise UserError("episodes should be at least 1, and seed at least 0")
     policy, recipe = load_policy(run, checkpoint), experiment.recipe(evaluation=True)
     with closing(recipe.make(1)) as env:
@@ -57,7 +71,7 @@ def evaluate(
     with closing(Evaluator(recipe)) as evaluator:
         scores = summarize(evaluator.play(policy, range(seed, seed + episodes)))
     if video:
-        scores["video"] = str(record_video(run, overrides, seed=seed, checkpoint=checkpoint))
+        scores["video"] = str(record_video(run, changes, seed=seed, checkpoint=checkpoint))
     return scores
 
 
@@ -66,7 +80,7 @@ def record_video(
 ) -> Path:
     """Write the run's `video.mp4`: a few seconds of greedy episodes. It needs no display."""
     folder, policy = Run.open(run), load_policy(run, checkpoint)
-    recipe = load_experiment(folder.experiment_file, overrides).recipe(evaluation=True)
+    recipe = _under(folder, parse_overrides(overrides)).recipe(evaluation=True)
     with closing(recipe.make(1, render=True)) as env, replacing(folder.video_file) as partial:
         recorder = Recorder(env)
         Rollout(env, (seed,)).run(Request(policy, recorder.steps), False, recorder.capture)

@@ -90,7 +90,8 @@ def resume(
         raise UserError(f"{run} is a sweep: continue it with rollyard.tuning.resume")
     with folder.locked():
         experiment = load_experiment(folder.experiment_file, overrides)
-        _refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
+        if folder.checkpoints.newest_first():
+            _refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
         spec, files = inspect(experiment, address)
         return _session(experiment, folder, spec, files, address, on_progress)
 
@@ -241,6 +242,6 @@ def _write_results(experiment: Experiment, run: Run) -> None:
     if experiment.eval.video:
         try:
             record_video(run.path)
-        except UserError as error:
-            log.info("%s", error)
+        except Exception as error:  # Many environments refuse to draw, each in its own way.
+            log.info("no video: %s", error)
     report(run.path)

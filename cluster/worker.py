@@ -1,5 +1,6 @@
 """The simulator worker: some of the run's environments and the loop that steps them."""
 
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -76,6 +77,9 @@ class Worker:
     def start(self) -> None:
         """Make the environments. A fault in the constructor would look like a dead actor."""
         job = self._assignment
+        # Requests can hold the user's own policy classes.
+        if str(job.recipe.directory) not in sys.path:
+            sys.path.append(str(job.recipe.directory))
         env = job.recipe.make(job.envs.stop - job.envs.start)
         self._rollout = Rollout(env, job.seed, job.envs.start)
 

@@ -1,5 +1,6 @@
 """Any plain Gymnasium environment, as a batch with flat observations and actions."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,17 @@ from .batch import BatchEnv, Step
 from .body import Array
 from .spec import Goals, leaves
 
+NUMBERS = (int, float, np.number, np.bool_)
+
 
 class ForeignEnv(BatchEnv):
     """Steps its environments one after another. Delays and noise apply to them too."""
 
+    envs: Sequence[Any] = ()
+
     def __init__(self, make: Callable[[], Any], size: int, **options: Any) -> None:
+        # Many PyBullet environments load their models at each reset, by relative paths.
+        self._folder = Path.cwd()
         self.envs = [make() for _ in range(size)]
         first = self.envs[0]
         if not isinstance(first, gymnasium.Env):
@@ -76,7 +83,8 @@ class ForeignEnv(BatchEnv):
     def _begin(self, ids: Array, seeds: Sequence[int | None]) -> Array:
         self._obs = self._obs.copy()
         for index, seed in zip(ids, seeds, strict=True):
-            obs, self._infos[index] = self.envs[index].reset(seed=seed)
+            with contextlib.chdir(self._folder):
+                obs, self._infos[index] = self.envs[index].reset(seed=seed)
             self._store(index, obs)
         self.disturbances.begin_commands(ids, np.tile(self._rest, (len(ids), 1)))
         return self.disturbances.begin_sensing(ids, {"obs": self._obs}).get("obs", self._obs)
@@ -93,14 +101,12 @@ class ForeignEnv(BatchEnv):
 
     def measures(self) -> dict[str, Array]:
         keys = {"is_success": "success", "success": "success", "error": "error"}
-        return {
-            name: np.array([float(info.get(key, 0)) for info in self._infos])
-            for key, name in keys.items()
-            if any(
-                isinstance(info.get(key), int | float | np.number | np.bool_)
-                for info in self._infos
-            )
-        }
+        figures = {}
+        for key, name in keys.items():
+            values = [info.get(key) for info in self._infos]
+            if any(isinstance(value, NUMBERS) for value in values):
+                figures[name] = np.array([v if isinstance(v, NUMBERS) else np.nan for v in values])
+        return figures
 
     def picture(self) -> Array:
         frame = self.envs[0].render()

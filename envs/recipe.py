@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,11 +33,15 @@ TWINS = {
 """Gymnasium ids whose batched twin is used instead, unless the experiment passes `env_args`."""
 
 
-def import_user_module(name: str, directory: Path, key: str) -> Any:
-    """Import a module from `directory`, the current folder or the installed packages."""
+def _search_in(directory: Path) -> None:
     for folder in (Path.cwd(), directory):
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
+
+
+def import_user_module(name: str, directory: Path, key: str) -> Any:
+    """Import a module from `directory`, the current folder or the installed packages."""
+    _search_in(directory)
     try:
         return importlib.import_module(name)
     except (ImportError, SyntaxError, TypeError, ValueError) as error:
@@ -74,6 +79,13 @@ class EnvRecipe:
         registration = BATCHED.get(self.name) or gymnasium.registry.get(self.name)
         return replace(self, registration=registration)
 
+    def register(self) -> None:
+        """Make the id of a portable recipe known in this process."""
+        if isinstance(self.registration, str):
+            BATCHED.setdefault(self.name, self.registration)
+        elif self.registration:
+            gymnasium.registry.setdefault(self.name, self.registration)
+
     def files(self) -> list[Path]:
         """The user's module, once `make` has imported it, and any file named in `args`."""
         module = sys.modules.get(self.name.rpartition(":")[0])
@@ -94,12 +106,14 @@ class EnvRecipe:
                 if batched:
                     return self._batch(factory, size)
                 return ForeignEnv(partial(factory, **self.args), size, randomize=self.randomize)
-        except (gymnasium.error.Error, ImportError, OSError) as error:
-            raise UserError(f"env: cannot make {self.name}: {error}") from None
-        except TypeError as error:
-            if "argument" not in str(error):
-                raise
-            raise UserError(f"env_args: {self.name} does not take these: {error}") from None
+        except UserError:
+            raise
+        except Exception as error:
+            place, given = traceback.extract_tb(error.__traceback__)[-1], dict(self.args)
+            raise UserError(
+                f"env: cannot make {self.name}{f' with env_args {given}' if given else ''}: "
+                f"{type(error).__name__}: {error} (at {place.filename}, line {place.lineno})"
+            ) from error
 
     def _batch(self, factory: Callable[..., Any], size: int) -> BatchEnv:
         randomize = {"randomize": self.randomize} if self.randomize else {}

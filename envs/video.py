@@ -33,7 +33,7 @@ class Recorder:
                 self._frames.append(self._env.picture())
         except Exception as error:
             hint = " Without a display, MuJoCo needs EGL (Debian: libegl1)." * ("GL" in repr(error))
-            raise UserError(f"no video: cannot draw the environment: {error!r}.{hint}") from None
+            raise UserError(f"cannot draw the environment: {error!r}.{hint}") from None
 
     def write(self, path: Path) -> None:
         from imageio_ffmpeg import write_frames

@@ -55,6 +55,8 @@ stop:
         ("algorithm=dqn", "dqn needs one discrete action"),
         ("algorithm=sac env=CartPole-v1", "sac needs continuous actions"),
         ("algorithm=sac env=Pendulum-v1 algorithm.hindsight=0.8", "the environment has no goals"),
+        ("algorithm=sac algorithm.buffer=1e12", "algorithm.buffer: 1,000,000,000,000 steps would"),
+        ("env=FrozenLake-v1 env_args.map_name=5x5", "with env_args {'map_name': '5x5'}: KeyError"),
         ("algorithm=ars envs=7", "envs: ars needs an even population"),
     ],
 )
@@ -126,6 +128,11 @@ def test_env_args_are_stored_exactly_or_refused():
     assert load_experiment("hopper", {"env_args": limits}).to_dict()["env_args"] == limits
     with pytest.raises(UserError, match="env_args: "):
         load_experiment("hopper", {"env_args.callback": print})
+
+
+def test_null_brings_back_a_default():
+    algorithm = load_experiment("hopper", ["algorithm.lr=null", "algorithm.clip=null"]).algorithm
+    assert (algorithm.lr, algorithm.clip) == (3e-4, 0.2)
 
 
 def test_a_critics_missing_keys_are_the_actors():

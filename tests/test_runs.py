@@ -202,6 +202,24 @@ def test_a_run_of_a_registered_environment_works_where_it_is_copied_to(tmp_path)
     assert evaluate(moved)["return_mean"] > 5
 
 
+def test_an_environment_with_common_quirks_trains_and_is_scored_rightly():
+    train(experiment("tiny:Quirky", eval={"video": True}), out="run")
+    assert Run("run").report_file.exists()
+    scores = evaluate("run", episodes=60)
+    assert 0.1 < scores["success_rate"] == pytest.approx(scores["return_mean"])
+    with pytest.raises(TrainingError, match="environment gave a NaN or infinite first observation"):
+        train(experiment("tiny:Quirky", env_args={"first": np.nan}))
+
+
+def test_overrides_change_an_evaluation_or_are_refused(run):
+    resume(run, {"eval.randomize": {}})
+    plain = evaluate(run)
+    assert evaluate(run, ["eval.seed=9"]) == evaluate(run, seed=9) != plain
+    assert evaluate(run, ["randomize.sensor_noise.range=[3,3]"])["return_mean"] < 0
+    with pytest.raises(UserError, match="unknown key for an evaluation"):
+        evaluate(run, ["algorithm.lr=1"])
+
+
 def test_a_newer_format_is_refused(run):
     (run / "run.json").write_text('{"format": 99, "sessions": []}')
     with pytest.raises(UserError, match="newer Rollyard"):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rollyard.algorithms.registry import ALGORITHMS
 from rollyard.cluster.experiment import read_experiment
-from rollyard.tracking.errors import UserError
+from rollyard.tracking.errors import TrainingError, UserError
 from rollyard.tracking.ledger import Ledger, Trial, pareto_front
 from rollyard.tracking.run import Run
 from rollyard.tracking.settings import parse
@@ -169,6 +169,47 @@ def test_a_time_budget_ends_the_search():
     assert 1 <= len(jobs) <= 5 and plan.ledger.seconds >= 0.5
 
 
+def test_finalists_take_nothing_from_a_time_budget_that_is_later_raised():
+    search = {"seconds": 1, "method": "random", "space": LR, "finalists": 1}
+    first = planner(search)
+    play(first, lambda job: time.sleep(1 if "again" in job.name else 0.1) or 0)
+    before = len(first.ledger.trials)
+    second = planner(search | {"seconds": 3}, first.ledger)
+    assert second.next_job().name == f"{before:03}"
+
+
+def test_trials_that_reach_the_target_rank_first_by_their_steps():
+    done = {"point": {}, "overrides": {}, "state": "finished"}
+    trials = [
+        Trial("never", 0, **done, scores=[5, 8, 10], env_steps=900),
+        Trial("late", 0, **done, scores=[5, 29], env_steps=300, solved=True),
+        Trial("cut", 0, {}, {}, "stopped", scores=[20]),
+        Trial("early", 0, **done, scores=[27], env_steps=100, solved=True),
+    ]
+    assert [t.name for t in Ledger("id", trials=trials).ranked()] == [
+        "early",
+        "late",
+        "never",
+        "cut",
+    ]
+
+
+def test_the_stored_experiment_gives_the_same_trials():
+    policy = {"critic": {"layer_norm": True}}
+    space = planner({"space": LR}, policy=policy, algorithm="sac", workers="auto").space
+    again = Space(space.stored(), space.dimensions)
+    for overrides in ({"policy.hidden": [16]}, {"policy.critic.hidden.0": 7}):
+        assert again.experiment(overrides, 0).to_dict() == space.experiment(overrides, 0).to_dict()
+
+
+def test_a_busy_folder_stops_the_sweep_and_fails_no_trial():
+    plan = planner({"trials": 1, "space": LR})
+    job = plan.next_job()
+    with Run(job.run.path).locked(), pytest.raises(TrainingError, match="Resume the sweep"):
+        plan.record(job.name, run_job(job, lambda: None))
+    assert Ledger.read(Run(".")).trials[0].state == "running"
+
+
 def test_pbt_gives_weak_trials_a_strong_ones_state_and_nearby_values():
     space = LR | {"policy.hidden": {"layers": [1, 1], "width": [4, 8, 16, 32]}}
     plan = planner(
@@ -214,6 +255,7 @@ def test_pbt_gives_weak_trials_a_strong_ones_state_and_nearby_values():
         ({"space": {"randomize.mass.range": {"choice": [[1, 2]]}}}, "unknown key 'randomize.mass'"),
         ({"space": {"seed": {"int": [1, 2], "when": {"x": 1}}}}, "unknown earlier key"),
         ({"space": LR, "method": "grid"}, "a grid needs choice, int or layers"),
+        ({"space": {"algorithm.batch": {"loguniform": [512, 8192]}}}, "should be a valid integer"),
         ({"cost_limit": 5}, "cost_limit needs a cost"),
     ],
 )

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import pytest
 from rollyard.cluster import evaluate, load_experiment, train
 from rollyard.tracking.errors import UserError
@@ -16,6 +17,7 @@ from rollyard.tracking.run import Run
 from rollyard.tuning import sweep
 from rollyard.tuning.trial import Job, Pause, run_job
 from support import (
+    ROOT,
     Background,
     assert_same,
     command,
@@ -165,7 +167,20 @@ def test_trials_may_have_workers_but_not_more_than_the_cluster_has_cpus():
     with connected(None, 2):
         with pytest.raises(UserError, match=r"needs 4 CPUs for its workers.*the cluster has 2"):
             sweep(experiment(workers=4, search=search), out="run")
-        assert sweep(experiment(workers=2, search=search), out="run").trials == {"finished": 2}
+        # The learner is the user's own, and the id is known only to this process.
+        gymnasium.register(
+            "OnlyHere-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=200
+        )
+        keys = {
+            "env": "OnlyHere-v0",
+            "workers": 2,
+            "wandb.mode": "disabled",
+            "stop": {"steps": 500},
+        }
+        keys["search"] = search | {"space": {"algorithm.sigma": {"uniform": [0.1, 1]}}}
+        assert sweep(ROOT / "examples/cross_entropy.yaml", keys, out="run").trials == {
+            "finished": 2
+        }
 
 
 def test_a_process_carries_nothing_over_from_its_last_trial():

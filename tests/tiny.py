@@ -175,6 +175,25 @@ class Faulty(Echo):
         return obs, reward, *rest
 
 
+class Quirky(Tiny):
+    """Reads a file at each reset, refuses to draw, and mentions success only when it has it."""
+
+    def __init__(self, render_mode=None, first=0.0):
+        assert render_mode is None
+        self.first = first
+
+    def reset(self, *, seed=None, options=None):
+        assert Path("tiny.py").exists()
+        obs, info = super().reset(seed=seed)
+        self.lucky = self.np_random.random() < 0.3
+        return obs + self.first, info
+
+    def step(self, action):
+        obs, _, _, ended, _ = super().step(action)
+        won = self.lucky and ended
+        return obs, float(won), not self.lucky, ended, {"success": True} if won else {}
+
+
 class Slow(Echo):
     """Takes its time over each step and over closing, and leaves a note when it has closed."""
 

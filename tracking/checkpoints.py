@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from .errors import TrainingError, UserError
+from .errors import StorageError, UserError
 from .files import PARTIAL, replacing
 
 log = logging.getLogger("rollyard")
@@ -36,7 +36,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
         try:
             save_file(arrays, partial, header)
         except SafetensorError as error:
-            raise TrainingError(f"cannot write {path}: {error}") from None
+            raise StorageError(f"cannot write {path}: {error}") from None
 
 
 def read_state(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, Any]:

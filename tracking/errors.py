@@ -12,6 +12,14 @@ class TrainingError(RuntimeError):
     """A run that cannot go on, such as one that met a NaN. The command line exits with status 1."""
 
 
+class StorageError(TrainingError):
+    """A file could not be written, as on a full disk."""
+
+
+class BusyError(UserError):
+    """Another process is writing to the run folder."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that does not exist, pointing to the nearest one that does."""
     by_lower = {option.lower(): option for option in valid}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from math import inf
 from statistics import fmean
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from .run import Run
 from .statistics import mean_interval
 
 State = Literal["running", "stopped", "finished", "failed"]
+FINISHED = 1e9
+"""More parts than any trial is trained in."""
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Trial:
     """All figures of the latest evaluation."""
     env_steps: int = 0
     seconds: float = 0.0
+    solved: bool = False
+    """Whether it reached `stop.score`."""
+    out_of_time: bool = False
+    """Whether it was stopped by `search.seconds`, and so goes on if that is raised."""
     cost: float | None = None
     error: str | None = None
     repeats: str | None = None
@@ -38,6 +45,19 @@ class Trial:
     @property
     def score(self) -> float | None:
         return self.scores[-1] if self.scores and self.state != "failed" else None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Higher is better. Scores after different amounts of training cannot be compared.
+
+        So reaching `stop.score` is best, and the fewer steps the better. Then come the other
+        finished trials by score, the rest by how far they got and by score, and failures.
+        """
+        if self.score is None:
+            return -inf, 0
+        if self.solved:
+            return inf, -self.env_steps
+        return FINISHED if self.state == "finished" else len(self.scores), self.score
 
 
 def pareto_front(points: dict[str, tuple[float, float]]) -> list[str]:
@@ -77,13 +97,9 @@ class Ledger:
         return not self.cost_limit or (trial.cost or 0) <= self.cost_limit
 
     def ranked(self) -> list[Trial]:
-        """Best first: those within the cost limit, then the longer trained, then by score."""
+        """Best first: those within the cost limit, then by merit."""
         scored = [trial for trial in self.trials if trial.score is not None]
-        return sorted(
-            scored,
-            key=lambda t: (self.fits(t), t.state == "finished", len(t.scores), t.scores[-1]),
-            reverse=True,
-        )
+        return sorted(scored, key=lambda trial: (self.fits(trial), trial.merit), reverse=True)
 
     def front(self) -> list[Trial]:
         """The fully trained trials that no other beats in both score and cost, cheapest first."""
@@ -92,7 +108,7 @@ class Ledger:
         return [done[name] for name in names]
 
     def standings(self) -> list[dict[str, Any]]:
-        """The finalists by their mean on fresh seeds. One that failed on any seed comes last."""
+        """The finalists by their results on fresh seeds, ordered as `merit` orders trials."""
         rows = []
         for trial in (trial for trial in self.ranked() if trial.name in self.finalists):
             runs = [run for run in self.repeats if run.repeats == trial.name]
@@ -107,12 +123,20 @@ class Ledger:
                     "return_interval": mean_interval(returns),
                     "returns": returns,
                     "failed": sum(run.state == "failed" for run in runs),
+                    "solved": sum(run.solved for run in done),
+                    "env_steps_mean": fmean(run.env_steps for run in done) if done else 0,
                     "search_score": trial.score,
                     "cost": trial.cost,
                     "overrides": trial.overrides,
                 }
             )
-        return sorted(rows, key=lambda row: (row["failed"], -row.get("return_mean", 0)))
+
+        def order(row: dict[str, Any]) -> tuple[float, ...]:
+            always_solved = row["solved"] == len(row["returns"])
+            last = row["env_steps_mean"] if always_solved else -row["return_mean"]
+            return row["failed"], -row["solved"], last
+
+        return sorted(rows, key=order)
 
 
 def trial_run(sweep: Run, trial: Trial) -> Run:

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .checkpoints import Checkpoints
-from .errors import TrainingError, UserError
+from .errors import BusyError, StorageError, UserError
 from .files import PARTIAL, to_yaml, write_text
 
 FORMAT = 1
@@ -62,7 +62,7 @@ class Run:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
-            raise UserError(f"{self.path} is being trained by another process") from None
+            raise BusyError(f"{self.path} is being trained by another process") from None
         except OSError as error:
             raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
@@ -114,7 +114,7 @@ class Run:
             with self.metrics_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(row) + "\n")
         except OSError as error:
-            raise TrainingError(f"cannot write {self.metrics_file}: {error.strerror}") from None
+            raise StorageError(f"cannot write {self.metrics_file}: {error.strerror}") from None
 
     def _rows(self) -> Iterator[tuple[Row, int]]:
         """Each whole row and its length in bytes. A crash can only cut off the last."""

@@ -18,9 +18,12 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 
 def means(episodes: Mapping[str, Sequence[float]]) -> dict[str, float]:
     """`return_mean`, `length_mean` and, where the task has them, `success_rate`, `error_mean`."""
-    names = {"return": "return_mean", "length": "length_mean"}
-    names |= {"success": "success_rate", "error": "error_mean"}
-    return {name: float(np.mean(episodes[key])) for key, name in names.items() if key in episodes}
+    keys = (key for key in ("return", "length", "error") if key in episodes)
+    figures = {f"{key}_mean": float(np.mean(episodes[key])) for key in keys}
+    if "success" in episodes:
+        # Some environments mention success only when they have it.
+        figures["success_rate"] = sum(episodes["success"]) / len(episodes["return"])
+    return figures
 
 
 def summarize(episodes: Mapping[str, Sequence[float]]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ only now and then, and cannot join population-based training with a searcher.
 """
 
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -38,7 +39,11 @@ def _trainable(config: dict[str, Any]) -> None:
             tune.report({"outcome": None})
             beat = time.monotonic()
 
-    outcome = run_job(cloudpickle.loads(bytes.fromhex(config["job"])), heartbeat)
+    # The job may hold the user's own classes, and name an id that only their script registered.
+    sys.path[:] = dict.fromkeys([*config["path"], *sys.path])
+    job, recipe = cloudpickle.loads(bytes.fromhex(config["job"]))
+    recipe.register()
+    outcome = run_job(job, heartbeat)
     tune.report({"outcome": [asdict(outcome)]})
 
 
@@ -56,7 +61,12 @@ class _Jobs(tune.search.Searcher):
     def suggest(self, trial_id: str) -> Any:
         if (job := self._planner.next_job()) is None:
             return self.FINISHED if self._planner.idle else None
-        return {"name": job.name, "job": cloudpickle.dumps(job).hex()}
+        parcel = cloudpickle.dumps((job, job.experiment.recipe())).hex()
+        return {
+            "name": job.name,
+            "job": parcel,
+            "path": [job.experiment.directory, str(Path.cwd())],
+        }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`_Outcomes` sees to this."""
@@ -117,6 +127,7 @@ def execute(planner: Planner, reserved: tuple[Any, int], on_change: Callable[[],
     bundles, side_by_side = reserved
     quiet = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),

@@ -12,7 +12,7 @@ import numpy as np
 from ..cluster.experiment import Experiment
 from ..cluster.loop import Pause
 from ..cluster.session import structural_keys
-from ..tracking.errors import UserError
+from ..tracking.errors import TrainingError, UserError
 from ..tracking.ledger import Ledger, Trial, trial_run
 from ..tracking.run import Run
 from . import schedules
@@ -85,10 +85,12 @@ class Planner:
     def _waiting(self) -> Trial | None:
         late = time.time() >= self._deadline
         for trial in (*self.ledger.trials, *self.ledger.repeats):
+            if trial.out_of_time and not late:
+                trial.state, trial.out_of_time, self.ledger.finalists = "running", False, []
             if trial.state != "running" or trial.name in self._busy:
                 continue
             if late and trial.scores:
-                trial.state = "stopped"
+                trial.state, trial.out_of_time = "stopped", True
             elif self.search.scheduler != "pbt" or len(trial.copied) == len(trial.scores):
                 return trial
         return None
@@ -127,16 +129,24 @@ class Planner:
     def record(self, name: str, outcome: Outcome) -> Trial:
         trial, search = self.trial(name), self.search
         self._busy.discard(name)
+        if outcome.temporary:
+            raise TrainingError(
+                f"trial {name}: {outcome.error}. Resume the sweep once that is over."
+            )
         if outcome.error:
             trial.state, trial.error = "failed", outcome.error
         else:
             trial.scores.append(outcome.evaluation["return_mean"])
             trial.evaluation, trial.cost = outcome.evaluation, outcome.cost
             trial.env_steps, trial.seconds = outcome.env_steps, outcome.seconds
+            trial.solved = outcome.solved
             if outcome.finished:
                 trial.state = "finished"
             elif time.time() >= self._deadline or len(trial.scores) == len(self._milestones):
-                trial.state = "stopped"
+                trial.state, trial.out_of_time = (
+                    "stopped",
+                    len(trial.scores) < len(self._milestones),
+                )
             elif search.scheduler == "asha":
                 passed = schedules.passes_rung(trial, self.ledger.trials, search.reduction)
                 trial.state = "running" if passed else "stopped"
@@ -146,14 +156,17 @@ class Planner:
     def _move_on(self) -> bool:
         """With no job under way, begin the next round or the finals. False if all is done."""
         ledger, search = self.ledger, self.search
-        if population := [trial for trial in ledger.trials if trial.state == "running"]:
-            self._next_round(population)
+        if running := [trial for trial in ledger.trials if trial.state == "running"]:
+            # A time budget that was later raised can leave some members a round ahead.
+            behind = min(len(trial.scores) for trial in running)
+            self._next_round([trial for trial in running if len(trial.scores) == behind])
             return True
         if ledger.finalists or not (best := list(filter(ledger.fits, ledger.ranked()))):
             self._save()
             return False
         finalists = {str(trial.overrides): trial for trial in reversed(best)}
         distinct = [trial for trial in best if finalists[str(trial.overrides)] is trial]
+        self._save()
         ledger.finalists = [trial.name for trial in distinct[: search.finalists]]
         known = {run.name for run in ledger.repeats}
         for trial in distinct[: search.finalists]:
@@ -181,7 +194,8 @@ class Planner:
         self._save()
 
     def _save(self) -> None:
-        self.ledger.seconds = time.time() - self._origin if self._origin else self.ledger.seconds
+        if self._origin and not self.ledger.finalists:
+            self.ledger.seconds = time.time() - self._origin
         self.ledger.write(self.run)
 
     def config(self, trial: Trial) -> dict[str, Any]:

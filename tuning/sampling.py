@@ -24,11 +24,7 @@ def _distribution(variable: Variable) -> Any:
 
 
 def _study(space: Space, trials: Sequence[Trial], with_cost: bool, seed: int) -> Any:
-    """An Optuna study that knows the trials so far.
-
-    Its objective is a trial's rank, in which passing more rungs beats any score at a lower rung and
-    failing is worst. Scores after different amounts of training could not be compared.
-    """
+    """An Optuna study that knows the trials so far. Its objective is their rank by merit."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -36,9 +32,7 @@ def _study(space: Space, trials: Sequence[Trial], with_cost: bool, seed: int) ->
     directions: Any = ["maximize", "minimize"][: 1 + with_cost]
     study = optuna.create_study(sampler=sampler, directions=directions)
     known = [trial for trial in trials if trial.scores or trial.state == "failed"]
-    known.sort(
-        key=lambda t: (t.score is not None, t.state == "finished", len(t.scores), t.score or 0)
-    )
+    known.sort(key=lambda trial: trial.merit)
     highest_cost = max((trial.cost or 0 for trial in known), default=0)
     for rank, trial in enumerate(known):
         distributions = {v.name: _distribution(v) for v in space.variables(trial.point)}

@@ -138,9 +138,12 @@ class Space:
             if str(data.get(key, "auto")).lower() == "auto":
                 data[key] = single
         # An index needs the list to be there, also when the user left it at its default.
-        for key in overrides:
-            if key.startswith(("policy.hidden.", "policy.critic.hidden.")):
-                data["policy"] = base.to_dict()["policy"]
+        for section, layers in (
+            ("policy", base.policy),
+            ("policy.critic", base.policy.for_critic()),
+        ):
+            if any(key.startswith(f"{section}.hidden.") for key in overrides):
+                overrides = {f"{section}.hidden": layers.hidden, **overrides}
         return load_experiment(data, overrides)
 
     def prove(self, overrides: Mapping[str, Any]) -> Experiment:
@@ -159,7 +162,10 @@ class Space:
             # Each learner brings defaults of its own, which the first one's must not hide.
             return self._given
         unset = {key: "auto" for key in ("workers", "threads") if key not in self._given}
-        return self.base.to_dict() | unset
+        data = self.base.to_dict() | unset
+        # A critic's missing keys follow each trial's actor, so they have to stay missing.
+        data["policy"]["critic"] = (self._given.get("policy") or {}).get("critic")
+        return data
 
     def check(self) -> list[Experiment]:
         """Try every bound and option. Refuse one with which no trial can run."""
@@ -168,7 +174,11 @@ class Space:
         for key, rule in self.dimensions.items():
             name = f"{key}.layers" if rule.layers else key
             bounds = rule.uniform or rule.loguniform or rule.int or rule.layers
-            for value in bounds or range(len(rule.choice or ())):
+            values: list[Any] = [*(bounds or range(len(rule.choice or ())))]
+            if rule.uniform or rule.loguniform:
+                # Whole bounds would hide that the key takes no fractions.
+                values.append(rng.uniform(*values))
+            for value in values:
                 if (name, value) not in proven:
                     point, experiment = self._example(name, value, rng)
                     proven |= set(point.items())

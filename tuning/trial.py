@@ -12,7 +12,7 @@ from ..cluster.experiment import Experiment
 from ..cluster.loop import Pause
 from ..cluster.results import load_policy
 from ..cluster.session import train_trial
-from ..tracking.errors import TrainingError, UserError
+from ..tracking.errors import BusyError, StorageError, TrainingError, UserError
 from ..tracking.run import Run
 
 NEVER = 10**15
@@ -36,6 +36,9 @@ class Outcome:
     env_steps: int = 0
     seconds: float = 0.0
     cost: float | None = None
+    solved: bool = False
+    temporary: bool = False
+    """Whether the error says nothing against the trial, as with a full disk."""
 
 
 def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
@@ -45,11 +48,13 @@ def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
         experiment.eval.every = NEVER
     try:
         result = train_trial(experiment, job.run, job.pause, lambda _: on_progress())
+    except (StorageError, BusyError) as error:
+        return Outcome(error=str(error), temporary=True)
     except (TrainingError, UserError) as error:
         return Outcome(error=str(error))
     cost = None if job.cost == "none" else COSTS[job.cost](load_policy(job.run.path, "last"))
-    finished = result.stopped_by != "pause"
-    return Outcome(None, finished, result.last, result.env_steps, result.seconds, cost)
+    finished, solved = result.stopped_by != "pause", result.stopped_by == "score"
+    return Outcome(None, finished, result.last, result.env_steps, result.seconds, cost, solved)
 
 
 def parameter_count(policy: NetworkPolicy) -> float:

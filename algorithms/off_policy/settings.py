@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+import numpy as np
+import psutil
+
 from ...tracking.errors import UserError
 from ...tracking.settings import Count, Fraction, NonNegative, Positive, Whole
 from ..learner import AlgorithmSettings, LearnerClass, Setup
@@ -57,6 +60,15 @@ class OffPolicySettings(AlgorithmSettings):
             )
         if self.hindsight and (setup.policy.history > 1 or setup.policy.memory != "none"):
             raise UserError("algorithm.hindsight: cannot relabel a policy's history or memory")
+        layout, memory = setup.env.observations, psutil.virtual_memory().total
+        # Two observations and the history for each step. A checkpoint copies them once.
+        values = 2 * np.dtype(layout.dtype).itemsize + 4 * (setup.policy.history - 1)
+        if 2 * (size := self.buffer * layout.size * values) > memory:
+            raise UserError(
+                f"algorithm.buffer: {self.buffer:,} steps would take {size / 2**30:.0f} GiB, "
+                "twice that while saving. This machine has room for "
+                f"{self.buffer * memory // (2 * size):,}."
+            )
         if self.buffer < 2 * setup.envs:
             raise UserError(f"algorithm.buffer: should be at least twice envs ({setup.envs})")
 
