@@ -94,7 +94,7 @@ class RayPool(Pool):
         job = self._jobs[index]
         job = replace(job, seed=(*job.seed, self._restarts[index]))
         self._actors[index] = actor = self._actor_class.remote(job)
-        self._starts[index] = actor.start.remote()  # type: ignore[attr-defined]
+        self._starts[index] = actor.start.remote(own_process=True)  # type: ignore[attr-defined]
         self._calls[index] = deque(actor.sample.remote(r) for r in self.pending)  # type: ignore[attr-defined]
 
     def _result(self, index: int, call: Callable[[int], Any]) -> Any:

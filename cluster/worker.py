@@ -1,5 +1,6 @@
 """The simulator worker: some of the run's environments and the loop that steps them."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -74,7 +75,7 @@ class Worker:
         self._rollout: Rollout | None = None
 
     @_explained()
-    def start(self) -> None:
+    def start(self, own_process: bool = False) -> None:
         """Make the environments. A fault in the constructor would look like a dead actor."""
         job = self._assignment
         # Requests can hold the user's own policy classes.
@@ -82,6 +83,9 @@ class Worker:
             sys.path.append(str(job.recipe.directory))
         env = job.recipe.make(job.envs.stop - job.envs.start)
         self._rollout = Rollout(env, job.seed, job.envs.start)
+        if own_process:
+            # Simulators allocate enough to set off full collections, which would walk all of Ray.
+            gc.freeze()
 
     @_explained()
     def sample(self, request: Request) -> Fragment:

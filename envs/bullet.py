@@ -1,6 +1,7 @@
 """A PyBullet body for any URDF."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -152,6 +153,7 @@ class BulletBody(Body):
             self._linkage.set(name, ids, values)
             return
         self._values[name][ids] = values
+        vars(self).pop("_servos", None)
         for index, row in zip(ids, values.tolist(), strict=True):
             self._apply(name, self._bodies[index], row)
 
@@ -204,31 +206,30 @@ class BulletBody(Body):
             centre = pb.getLinkState(body, link, 0, 1, **self._world)[0]
         pb.applyExternalForce(body, link, force, centre, pb.WORLD_FRAME, **self._world)
 
+    @cached_property
+    def _servos(self) -> tuple[list[list[float]], list[list[float]]]:
+        """Each instance's motor gains and torque limits, as the lists that PyBullet takes."""
+        values = self._values
+        # A Bullet motor closes this share of its error in each substep: a first-order lag.
+        gains = -np.expm1(-self._substep * values["gain"] / (values["servo_lag"] + 1e-9))
+        return gains.tolist(), values["max_torque"].tolist()
+
     def step(self, command: Array, ids: Array | None = None) -> None:
         values, client = self._values, self._world["physicsClientId"]
         drive, command = pb.setJointMotorControlArray, self._linkage(command)
         if self._control == "position":
-            # A Bullet motor closes this share of its error in each substep: a first-order lag.
-            gains = -np.expm1(-self._substep * values["gain"] / (values["servo_lag"] + 1e-9))
             targets = command - values["compliance"] * self._torque
-            rows = (targets.tolist(), gains.tolist(), values["max_torque"].tolist())
+            rows, mode = (targets.tolist(), *self._servos), pb.POSITION_CONTROL
+            driven, still = self._driven, [0.0] * len(self._driven)
             for body, target, gain, limit in zip(self._bodies, *rows, strict=True):
-                drive(
-                    body,
-                    self._driven,
-                    pb.POSITION_CONTROL,
-                    targetPositions=target,
-                    positionGains=gain,
-                    forces=limit,
-                    physicsClientId=client,
-                )
+                drive(body, driven, mode, target, still, limit, gain, physicsClientId=client)
         else:
             limit = values["max_torque"]
             self._torque = np.clip(command * values["gain"], -limit, limit)
             for body, torque in zip(self._bodies, self._torque.tolist(), strict=True):
                 drive(body, self._driven, pb.TORQUE_CONTROL, forces=torque, physicsClientId=client)
         # The world has one gravity, so an instance's own is a force on each of its links.
-        for index in np.flatnonzero(values["gravity"] != GRAVITY):
+        for index in (values["gravity"][:, 0] != GRAVITY).nonzero()[0]:
             lift = values["link_mass"][index] * (GRAVITY - values["gravity"][index])
             for part in np.flatnonzero(lift):
                 self._force(self._bodies[index], self._links[part], [0.0, 0.0, lift[part]])
@@ -244,7 +245,7 @@ class BulletBody(Body):
         client, bodies = self._world["physicsClientId"], self._bodies
         states = [state for b in bodies for state in pb.getJointStates(b, self._driven, client)]
         position, velocity, _, torque = zip(*states, strict=True)
-        joints = np.array((position, velocity, torque)).reshape(3, self.size, -1)
+        joints = np.fromiter(position + velocity + torque, float).reshape(3, self.size, -1)
         if stepped and self._control == "position":
             # PyBullet divides the last substep's impulse by the whole step.
             self._torque = joints[2] * (self.dt / self._substep)

@@ -24,10 +24,12 @@ START_SPREAD = 0.3
 
 
 def reach_reward(tip: Array, goal: Array, action: Array, sparse: bool = False) -> Array:
-    distance = np.sqrt(np.square(tip - goal).sum(axis=-1))
+    miss = tip - goal
+    distance = np.sqrt(np.vecdot(miss, miss))
     if sparse:
         return np.where(distance < TOLERANCE, 0.0, -1.0)
-    effort = np.square(np.clip(action, -1, 1)).mean(axis=-1)
+    action = action.clip(-1, 1)
+    effort = np.vecdot(action, action) / action.shape[-1]
     near_table = np.maximum(0.02 - tip[..., 2], 0)
     # The distance guides from afar; the narrow peak pays for the last millimetres.
     reward: Array = np.exp(-distance / TOLERANCE) - 10 * distance - 0.1 * effort - 20 * near_table
@@ -69,9 +71,9 @@ class Reach(Task):
         return position
 
     def command(self, action: Array, readings: Readings) -> Array:
-        self._last_action = np.clip(action, -1, 1)
+        self._last_action = action.clip(-1, 1)
         target: Array = readings["command"] + self._stride * self._last_action
-        return np.clip(target, *self._limits)
+        return target.clip(*self._limits)
 
     def observe(self, readings: Readings) -> Array:
         tip = readings["tip"]
