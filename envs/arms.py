@@ -49,4 +49,16 @@ ARMS = {
         goal_azimuth=(-1.0, 1.0),
         goal_height=(0.05, 0.2),
     ),
+    # The wrist's roll and the gripper hardly move the tip, so they stay at zero.
+    "so101": Arm(
+        urdf=MODELS / "so101.urdf",
+        joints=("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex"),
+        tip="gripper_frame_link",
+        home=(0.0, -0.4, 0.4, 0.7),
+        servo=Servo(lag=0.05, compliance=0.02),
+        tip_noise=0.0005,
+        goal_radius=(0.18, 0.34),
+        goal_azimuth=(-1.0, 1.0),
+        goal_height=(0.05, 0.22),
+    ),
 }

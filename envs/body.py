@@ -40,6 +40,9 @@ class Body(ABC):
     noise: dict[str, float] = {}
     """The standard deviation that the environment should add to each named reading."""
     model_files: tuple[Path, ...] = ()
+    joints: list[str]
+    takes_positions = False
+    """Whether commands are the angles of `joints`, so that a robot can take this body's place."""
 
     @abstractmethod
     def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
