@@ -1,0 +1,1 @@
+"""Serial drivers: one file for each kind of servo controller."""

@@ -1,0 +1,158 @@
+"""An emulated robot with its guard, for the tests and for benchmarks/robots.py."""
+
+import itertools
+import os
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+from rollyard.envs.recording import load_recording
+from rollyard.hardware_actors import operations
+from rollyard.hardware_actors.client import Client
+from rollyard.hardware_actors.emulators.launch import control, emulated_robot, emulator
+from rollyard.hardware_actors.robot import Robot
+from rollyard.hardware_actors.settings import RobotFile, read_robot_file
+from rollyard.tracking.files import to_yaml
+from support import wait_for
+
+MODELS = ("al5b", "so101", "dynamixel")
+_numbers = itertools.count()
+
+
+@contextmanager
+def private_guards():
+    """Keeps `robot stop` away from the user's robots. A socket's path has to be short."""
+    with (
+        tempfile.TemporaryDirectory(prefix="rig") as folder,
+        patch.dict(os.environ, ROLLYARD_RUNTIME_DIR=folder),
+    ):
+        yield Path(folder)
+
+
+class Rig(ExitStack):
+    """`keys` go into the robot file. `truth` changes the emulated robot, but not its file."""
+
+    def __init__(self, model="so101", quirks=None, truth=None, camera=False, **keys):
+        super().__init__()
+        self.name = f"arm-{next(_numbers)}"
+        self.link = Path(os.environ["ROLLYARD_RUNTIME_DIR"], f"tty{self.name}")
+        data = emulated_robot(model, self.name, str(self.link)).model_dump(mode="json")
+        data |= ({} if camera else {"sensors": {}}) | keys
+        self.path = self.link.with_suffix(".yaml")
+        self.path.write_text(to_yaml(data))
+        self.file = read_robot_file(self.path)
+        self.robot = Robot(self.file)
+        self.enter_context(emulator(RobotFile(**data | (truth or {})), self.link, **quirks or {}))
+        self._bench = self.enter_context(control(self.link))
+        self.callback(self.kill_guard, twin=True)
+
+    def bench(self, op, **arguments):
+        return self._bench.request(op, 60, **arguments)
+
+    def events(self, since=0.0, kinds=("goal", "hold")):
+        return [e for e in self.bench("log", since=since)["events"] if e["kind"] in kinds]
+
+    def position(self):
+        return np.array(self.bench("state")["position"])
+
+    def powered(self):
+        return self.bench("state")["powered"]
+
+    def status(self):
+        return operations.guard_status(self.name)
+
+    def arm(self, **options):
+        return operations.arm(self.path, **{"parked": True} | options)
+
+    def lease(self, rate=20, home=True, **terms):
+        """Arm, take the lease as a run would, and begin an episode."""
+        self.arm()
+        guard = self.enter_context(Client.to_guard(self.name))
+        guard.request("lease", **{"holder": "a test", "rate": rate, "limits": {}} | terms)
+        if home:
+            guard.request("home", 60, pose=self.rest())
+            guard.request("step", command=None)
+        return guard
+
+    def rest(self):
+        """A pose close to the park pose that the arm would fall from."""
+        return (0.8 * self.robot.park).tolist()
+
+    def kill_guard(self, twin=False):
+        if status := self.status():
+            guard = psutil.Process(status["pid"])
+            for process in ([guard.parent()] if twin else []) + [guard]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+    def wait_until_driven(self):
+        """Until a policy is moving the arm: only its commands may be faster than homing."""
+        since, slow = time.monotonic(), 1.1 * self.file.limits.homing_speed
+
+        def driven():
+            time.sleep(0.05)
+            return sum(max(e["speed"]) > slow for e in self.events(since, ["goal"])) > 3
+
+        wait_for(driven)
+
+    def wait_for_steps(self, path, count):
+        wait_for(
+            lambda: (
+                Path(path).exists()
+                and Path(path).stat().st_size
+                and load_recording(path).steps >= count
+            )
+        )
+
+    def cover(self, seconds):
+        self.bench("cover", covered=True)
+        time.sleep(seconds)
+        self.bench("cover", covered=False)
+
+    def seconds_to_safety(self, since):
+        """When the device got its last command. It must then stand still, powered and disarmed."""
+        wait_for(lambda: not self.status()["armed"], 20)
+        time.sleep(0.5)
+        pose, events = self.position(), self.events(since)
+        time.sleep(0.3)
+        assert events and self.events(since) == events
+        assert all(self.powered()) and np.abs(self.position() - pose).max() < 0.01
+        return events[-1]["time"] - since
+
+
+class Wiggle:
+    """A policy that keeps the arm moving, and does `mishap` at its tenth step."""
+
+    state_size = 0
+
+    def __init__(self, mishap=None):
+        self.mishap, self.steps, self.struck_at = mishap, 0, None
+
+    def act(self, obs, state, rng):
+        self.steps += 1
+        action = np.full((1, 4), 0.8 * (-1) ** (self.steps // 4), np.float32)
+        if self.mishap and self.steps == 10:
+            self.struck_at = time.monotonic()
+            action = action * self.mishap()
+        return action, state, {}
+
+
+MISHAPS = {
+    "an exception in the policy": lambda: 1 // 0,
+    "a NaN action": lambda: np.nan,
+    "an infinite action": lambda: np.inf,
+    "a hung policy": lambda: time.sleep(0.6) or 1,
+}
+
+
+def reach_arm(model):
+    return "al5b" if model == "al5b" else "so101"
+
+
+def actors(training):
+    """The robot actors of a `support.Background` run."""
+    return [p for p in training.family() if "RobotActor" in " ".join(p.info["cmdline"])]
