@@ -5,7 +5,7 @@ FOLDERS = $(patsubst %/py.typed,%,$(wildcard */py.typed))
 .PHONY: demo test check install bench
 
 demo: install
-	$(BIN)/rollyard train arm-reach
+	$(BIN)/rollyard train arm-mixed
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist loadgroup

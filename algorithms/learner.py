@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from ..envs.fragment import Fragment
 from ..envs.spec import EnvSpec
@@ -39,6 +39,7 @@ class Setup:
     seed: int = 0
     device: str = "auto"
     threads: int = 1
+    robot_share: float = 0.25
 
 
 class Learner(ABC):
@@ -90,6 +91,8 @@ class AlgorithmSettings(Settings):
     """Keys that shape the saved state, which `resume` therefore cannot change."""
     keeps_envs: ClassVar[bool] = True
     """Whether the saved state depends on `envs` too."""
+    robot_steps: ClassVar[Literal["recent", "any"] | None] = None
+    """Which of a robot's steps the learner can use. They come as extra, shorter fragments."""
 
     def check(self, setup: Setup) -> None:
         """Raise a `UserError` if the learner cannot work with this environment or policy."""

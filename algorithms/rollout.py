@@ -8,7 +8,7 @@ import numpy as np
 
 from ..envs.batch import BatchEnv
 from ..envs.body import Array
-from ..envs.fragment import Fragment
+from ..envs.fragment import SIMULATED, Fragment
 from ..tracking.errors import TrainingError
 from .learner import Request
 
@@ -20,7 +20,7 @@ class Rollout:
     """Runs policies in a batch of environments, and keeps its place between requests."""
 
     def __init__(
-        self, env: BatchEnv, seed: Sequence[int] = (0,), first_env: int = 0, source: str = "sim"
+        self, env: BatchEnv, seed: Sequence[int] = (0,), first_env: int = 0, source: str = SIMULATED
     ) -> None:
         """Rollouts of one run share `seed` and differ in `first_env`."""
         self.env, self._first_env, self._source = env, first_env, source
@@ -34,9 +34,17 @@ class Rollout:
         self._return, self._length = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
 
     def run(
-        self, request: Request, record: bool = True, on_step: Callable[[], None] | None = None
+        self,
+        request: Request,
+        record: bool = True,
+        on_step: Callable[[], None] | None = None,
+        restart: bool = True,
     ) -> Fragment:
-        """Answer a request. Without `record`, the fragment holds only its `episodes`."""
+        """Answer a request. Without `record`, the fragment holds only its `episodes`.
+
+        Without `restart` it ends with the episodes, and leaves the reset, which takes a robot
+        seconds, to the next request.
+        """
         request = request.share(slice(self._first_env, self._first_env + self.env.num_envs))
         env, policy, whole = self.env, request.policy, request.steps is None
         running = np.arange(len(request.seeds)) if request.seeds is not None else self._all
@@ -74,6 +82,7 @@ class Rollout:
             if not len(ended):
                 continue
             self._note_episodes(ended, episodes)
+            whole = whole or not restart
             if whole:
                 valid = valid & ~(terminated | truncated)
                 if not len(running := valid.nonzero()[0]):
@@ -109,6 +118,10 @@ class Rollout:
         obs = self._flat(self.env.restart(ids, seeds))
         self._explain(ids, first_observation=obs)
         return obs
+
+    def abandon(self) -> None:
+        """Have the next request begin new episodes."""
+        self._obs = None
 
     def _flat(self, obs: Array) -> Array:
         return obs.reshape(len(obs), -1).astype(self.env.observations.dtype)

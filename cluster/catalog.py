@@ -10,13 +10,16 @@ from .experiment import PRESETS
 
 
 def catalog(*envs: str) -> dict[str, Any]:
-    """Presets, algorithms, and the parameters of the built-in environments or of `envs`."""
+    """Presets, algorithms, robots, and the parameters of the built-in environments or of `envs`."""
+    from ..hardware_actors.robot import MODELS
+
     return {
         "presets": {
             name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
             for name, path in PRESETS.items()
         },
         "algorithms": {name: schema.__doc__ for name, schema in ALGORITHMS.items()},
+        "robots": {name: model.about for name, model in MODELS.items()},
         "environments": {name: _parameters(name) for name in envs or BATCHED},
     }
 

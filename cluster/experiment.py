@@ -19,9 +19,10 @@ from ..algorithms.network import PolicySettings
 from ..algorithms.registry import find_algorithm
 from ..envs.randomize import Variation
 from ..envs.recipe import EnvRecipe
+from ..hardware_actors.settings import RunLimits, is_file
 from ..tracking.errors import UserError, unknown
 from ..tracking.files import parse_yaml, read_yaml
-from ..tracking.settings import Count, Positive, Settings, Whole, parse
+from ..tracking.settings import Count, Fraction, Positive, Settings, Whole, parse
 from ..tracking.wandb_log import WandbSettings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
@@ -83,6 +84,14 @@ class Experiment(Settings):
     """Where the learner computes. `auto` takes a GPU if there is one."""
     randomize: dict[str, Variation] = {}
     """Parameters that each environment draws anew at each reset."""
+    robots: list[str] = []
+    """Robots that join in: robot files, names of running or served robots, or `emulated:MODEL`."""
+    robot_share: Fraction = 0.25
+    """The share of each off-policy batch that is robots' steps."""
+    robot_lag: Count = 16
+    """On-policy learners drop a robot's steps whose policy is more updates old than this."""
+    robot_limits: RunLimits = Field(default_factory=RunLimits)
+    """Limits for this run, which can only be tighter than each robot file's."""
     eval: EvalSettings = Field(default_factory=EvalSettings)
     """The fixed conditions on which checkpoints are ranked."""
     stop: StopSettings = Field(default_factory=StopSettings)
@@ -114,6 +123,8 @@ class Experiment(Settings):
     def _consistent(self) -> Self:
         if self.workers != "auto" and self.workers > self.envs:
             raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
+        if self.robots and self.workers == 0:
+            raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
         if self.stop.steps is self.stop.seconds is self.stop.score is None:
             self.stop.steps = DEFAULT_STEPS
         return self
@@ -169,9 +180,18 @@ def read_experiment(source: Source, overrides: Overrides = ()) -> dict[str, Any]
     for key, value in changes.items():
         _assign(data, key, value)
     # A path typed on the command line is relative to where it was typed.
+    if "robots" in data:
+        data["robots"] = _robots(data["robots"], Path.cwd() if "robots" in changes else base)
     base = Path.cwd() if "directory" in changes else base
     directory = (base / Path(str(data.get("directory") or ".")).expanduser()).resolve()
     return data | {"directory": str(directory)}
+
+
+def _robots(entries: Any, base: Path) -> Any:
+    entries = [entries] if isinstance(entries, str) else entries or []
+    if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
+        return entries
+    return [str(base / Path(entry).expanduser()) if is_file(entry) else entry for entry in entries]
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+from ..hardware_actors.processes import FULL_PRIORITY
 from ..tracking.errors import UserError
 from .janitor import janitor
 
@@ -24,8 +25,11 @@ def cores() -> int:
 
 
 @contextmanager
-def connected(address: str | None, cpus: int) -> Iterator[None]:
-    """Use the Ray that this process already has, the one at `address`, or a new private one."""
+def connected(address: str | None, cpus: int, punctual: bool = False) -> Iterator[None]:
+    """Use the Ray that this process already has, the one at `address`, or a new private one.
+
+    A `punctual` private Ray starts its actors at full priority, for the sake of robots.
+    """
     import ray
 
     if ray.is_initialized():
@@ -41,16 +45,16 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             except (ConnectionError, ValueError) as error:
                 raise UserError(f"cannot join a Ray cluster at {address}: {error}") from None
         else:
-            _start_private(cpus)
+            _start_private(cpus, QUIET | (FULL_PRIORITY if punctual else {}))
         yield
 
 
-def _start_private(cpus: int) -> None:
+def _start_private(cpus: int, variables: dict[str, str]) -> None:
     import ray
     from ray._private import node, ray_constants
 
     with ExitStack() as patches:
-        patches.enter_context(patch.dict(os.environ, QUIET))
+        patches.enter_context(patch.dict(os.environ, variables))
         patches.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # The API server queries cloud metadata addresses, and has no switch to stop that. Neither
         # it nor the autoscaler has any work in a private Ray, and both slow its start.

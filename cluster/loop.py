@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from math import inf, isfinite
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from ..tracking.statistics import means
 from .experiment import Experiment
 from .interrupts import Interrupts
 from .pool import Pool
+
+if TYPE_CHECKING:
+    from .robots import Robots
 
 RECENT_EPISODES = 20
 EVALUATION_SHARE = 1 / 20
@@ -41,6 +45,8 @@ class Counters:
     """How many steps that evaluation took."""
     evaluation: dict[str, float] = field(default_factory=dict)
     """Its figures."""
+    robots: dict[str, Any] = field(default_factory=dict)
+    """How many steps of each robot's recording were used and dropped."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,10 @@ class Training:
         counters: Counters,
         report: Callable[[Row], None],
         pause: Pause | None = None,
+        robots: "Robots | None" = None,
     ) -> None:
         self.experiment, self.run, self.learner, self.pool = experiment, run, learner, pool
-        self.counters, self._report = counters, report
+        self.counters, self._report, self._robots = counters, report, robots
         self._pause, self._paused = pause or Pause(), False
         self.best: dict[str, Any] | None = None
         """The best evaluation so far."""
@@ -94,8 +101,9 @@ class Training:
             try:
                 self._recall_best()
                 self._paused = self._at_pause()
-                while not self.finished():
-                    self.iterate()
+                with self._robots.moving() if self._robots else nullcontext():
+                    while not self.finished():
+                        self.iterate()
                 # Training may have been cut short between its last update and that one's score.
                 if (
                     self.counters.evaluated_steps < self.counters.env_steps
@@ -112,10 +120,11 @@ class Training:
         """Collect one batch and learn from it; evaluate and save when it is time."""
         counters, began = self.counters, self._clock()
         self._fill_queue()
-        fragments = self.pool.collect()
+        newest, fragments = self.pool.pending[-1], self.pool.collect()
         row: Row = {}
         try:
             with self._interrupts.held():
+                fragments += self._robots.exchange(newest) if self._robots else []
                 row = self._learn(fragments)
             self._paused = self._at_pause() or time.time() >= self._pause.deadline
             if self.finished() or self._evaluation_due():
@@ -140,6 +149,7 @@ class Training:
             "updates": counters.updates,
             "dropped_steps": counters.dropped_steps,
             **figures,
+            **(self._robots.figures(counters.env_steps) if self._robots else {}),
         }
         with self._interrupts.held():
             self.run.log(row)

@@ -54,6 +54,7 @@ def evaluate(
     seed: int = 0,
     video: bool = False,
     checkpoint: Which = "best",
+    robot: str | Path | None = None,
 ) -> dict[str, Any]:
     """Score a run on the episodes with seeds from `seed` on, under its `eval` conditions.
 
@@ -68,6 +69,13 @@ def evaluate(
     policy, recipe = load_policy(run, checkpoint), experiment.recipe(evaluation=True)
     with closing(recipe.make(1)) as env:
         policy.actor.require_fit(env.describe())
+    if robot:
+        if video:
+            raise UserError("--video draws the simulator, so it cannot go with --robot")
+        from ..hardware_actors.deploy import evaluate_on
+
+        folder = Run.open(run).path / "robots"
+        return evaluate_on(robot, policy, recipe, episodes, seed, experiment.robot_limits, folder)
     with closing(Evaluator(recipe)) as evaluator:
         scores = summarize(evaluator.play(policy, range(seed, seed + episodes)))
     if video:

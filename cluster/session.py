@@ -43,6 +43,9 @@ class Result:
     """The best evaluation: `env_steps`, `return_mean` and the task's measures."""
     last: dict[str, float]
     """The final policy's evaluation."""
+    robot_steps: int = 0
+    robot_dropped_steps: int = 0
+    """Too old for the learner, or under way when training stopped. All are in the recordings."""
 
 
 @dataclass(frozen=True)
@@ -138,11 +141,15 @@ def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec
             if (env.observations, env.actions) != (spec.observations, spec.actions):
                 raise UserError("eval.env_args: these change the observations or the actions")
     experiment.algorithm.check(Setup(spec, experiment.envs, experiment.policy))
+    if experiment.robots:
+        from .robots import local_files
+
+        local_files(experiment, address)
     return spec, files
 
 
 def session_facts(experiment: Experiment, spec: EnvSpec, files: list[Path]) -> dict[str, Any]:
-    env = {"env": experiment.env, "dt": spec.dt, **spec.facts}
+    env = {"env": experiment.env, "env_args": experiment.env_args, "dt": spec.dt, **spec.facts}
     return provenance(Path(experiment.directory), files) | {"env": env}
 
 
@@ -164,8 +171,19 @@ def _session(
     spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
     threads = spare if experiment.threads == "auto" else experiment.threads
     setup = Setup(
-        spec, experiment.envs, experiment.policy, experiment.seed, experiment.device, threads
+        spec,
+        experiment.envs,
+        experiment.policy,
+        experiment.seed,
+        experiment.device,
+        threads,
+        experiment.robot_share,
     )
+    robots = None
+    if experiment.robots or counters.robots:
+        from .robots import Robots
+
+        robots = Robots(experiment, run, counters.robots)
     with ExitStack() as logging_scope:
         with ExitStack() as scope:
             # NumPy's products here are small, and its idle threads would spin on workers' cores.
@@ -178,6 +196,8 @@ def _session(
             learner = scope.enter_context(closing(loading.result()(experiment.algorithm, setup)))
             if saved:
                 learner.restore(saved.pop("learner"))
+            if robots:
+                robots.start(scope, address, counters.env_steps)
             run.begin_session(experiment.to_dict(), facts)
             run.rewind(counters.env_steps)
             config = experiment.to_dict() | {"provenance": facts}
@@ -189,7 +209,7 @@ def _session(
                 if on_progress:
                     on_progress(Progress(run.path, experiment, row))
 
-            training = Training(experiment, run, learner, pool, counters, publish, pause)
+            training = Training(experiment, run, learner, pool, counters, publish, pause, robots)
             training.run_to_end()
         if pause is None:
             _write_results(experiment, run)
@@ -202,6 +222,7 @@ def _session(
         counters.seconds,
         training.best or {},
         counters.evaluation,
+        *robots.totals() if robots else (),
     )
 
 
@@ -223,12 +244,13 @@ def _workers(
         experiment.recipe(evaluation=True),
         slice(0, experiment.envs),
         (experiment.seed, env_steps),
+        niceness=15 if experiment.robots else 0,
     )
     if not count:
         with closing(LocalPool(job)) as local:
             yield local
         return
-    with connected(address, max(cores(), count)):
+    with connected(address, max(cores(), count), punctual=bool(experiment.robots)):
         import ray
 
         if experiment.workers == "auto":

@@ -1,6 +1,7 @@
 """The simulator worker: some of the run's environments and the loop that steps them."""
 
 import gc
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -65,6 +66,8 @@ class Assignment:
     evaluation: EnvRecipe
     envs: slice
     seed: tuple[int, ...]
+    niceness: int = 0
+    """The least that the worker's should be, so that robots' actors come first."""
 
 
 class Worker:
@@ -81,6 +84,7 @@ class Worker:
         # Requests can hold the user's own policy classes.
         if str(job.recipe.directory) not in sys.path:
             sys.path.append(str(job.recipe.directory))
+        os.nice(max(job.niceness - os.nice(0), 0) if job.niceness else 0)
         env = job.recipe.make(job.envs.stop - job.envs.start)
         self._rollout = Rollout(env, job.seed, job.envs.start)
         if own_process:

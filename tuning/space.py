@@ -134,7 +134,7 @@ class Space:
             data["algorithm"] = {}
         data |= {"eval": base.pinned_evaluation(), "seed": seed}
         # Trials run side by side on a core each, unless the user says otherwise.
-        for key, single in (("workers", 0), ("threads", 1)):
+        for key, single in (("workers", int(bool(base.robots))), ("threads", 1)):
             if str(data.get(key, "auto")).lower() == "auto":
                 data[key] = single
         # An index needs the list to be there, also when the user left it at its default.

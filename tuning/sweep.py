@@ -99,7 +99,10 @@ def _conduct(
     if search.scheduler != "none" and not (base.stop.steps or base.stop.seconds):
         raise UserError(f"search.scheduler: {search.scheduler} needs stop.steps or stop.seconds")
     search.space, ledger.cost, ledger.cost_limit = space.dimensions, search.cost, search.cost_limit
-    planner, facts = Planner(run, search, space, ledger), session_facts(base, *inspect(base))
+    planner, facts = (
+        Planner(run, search, space, ledger),
+        session_facts(base, *inspect(base, address if base.robots else None)),
+    )
     stored = space.stored() | {"search": search.model_dump(mode="json")}
     stored["search"]["space"] = {
         key: rule.model_dump(mode="json", exclude_defaults=True)
@@ -113,7 +116,7 @@ def _conduct(
         with run.locked(), Watcher(planner, on_progress) as watcher:
             if earlier is None:
                 run.require_vacant()
-            with connected(address, cores()):
+            with connected(address, cores(), punctual=bool(base.robots)):
                 on_tune = loading.result()
                 resources = on_tune.reserve(examples)
                 ledger.write(run)

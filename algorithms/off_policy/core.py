@@ -16,7 +16,7 @@ from ..neural import NeuralLearner
 from ..parameters import Parameters
 from ..policy import Actor, NetworkPolicy
 from .exploration import EpsilonGreedy
-from .replay import Replay
+from .mixed_replay import MixedReplay
 from .settings import OffPolicySettings
 
 PREFETCH_VALUES = 250_000
@@ -59,7 +59,7 @@ class OffPolicy(NeuralLearner):
     def __init__(self, settings: OffPolicySettings, setup: Setup, actor: Actor, sequence: int = 1):
         super().__init__(setup, actor)
         self.settings, self.sequence, self.steps, self._owed = settings, sequence, 0, 0.0
-        self.replay = Replay(settings, setup.env, setup.envs, actor.state_size)
+        self.replay = MixedReplay(settings, setup, actor.state_size)
         self.parts["replay"] = self.replay
         self.figures: dict[str, Tensor | float] = {}
 
@@ -99,6 +99,8 @@ class OffPolicy(NeuralLearner):
                 self.replay.prioritize(rows, worst.cpu().numpy())
         if errors is not None:
             self.figures["critic_loss"] = errors.square()
+        if self.replay.robots:
+            self.figures["robot_batch_share"] = self.replay.robot_share
         figures = {
             name: torch.as_tensor(value).mean().item() for name, value in self.figures.items()
         }

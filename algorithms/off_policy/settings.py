@@ -24,6 +24,7 @@ class OffPolicySettings(AlgorithmSettings):
         "tau": {"loguniform": [0.003, 0.1]},
         "n_step": {"int": [1, 5]},
     }
+    robot_steps = "any"
 
     lr: Positive = 1e-3
     """Adam's step size."""

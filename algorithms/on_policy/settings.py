@@ -16,6 +16,7 @@ class OnPolicySettings(AlgorithmSettings):
         "gae_lambda": {"uniform": [0.8, 1.0]},
         "std": {"loguniform": [0.2, 1.0]},
     }
+    robot_steps = "recent"
 
     lr: Positive = 3e-4
     """Adam's step size."""

@@ -91,6 +91,7 @@ class TrajectorySettings(RllibSettings):
     }
     structural = {"free_log_std", "vf_share_layers"}
     keeps_envs = False
+    robot_steps = "recent"
 
     lr: Rate = 5e-4
     """Adam's step size, or a schedule of `[step, value]` pairs."""
@@ -255,6 +256,7 @@ class BufferSettings(Settings):
 class RllibSacSettings(RllibSettings):
     """RLlib's soft actor-critic, for continuous actions or one discrete action."""
 
+    robot_steps = "any"
     config_class = "SACConfig"
     experiment_defaults = RllibSettings.experiment_defaults | {"envs": 1, "workers": 1}
     search_space = RllibSettings.search_space | {

@@ -1,0 +1,164 @@
+"""The robot actor: runs a policy at the robot's rate, on the machine with the cable."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..algorithms.policy import Policy
+from ..envs.fragment import Fragment
+from ..envs.recipe import EnvRecipe
+from ..tracking.errors import TrainingError, UserError
+from .body import RobotBody
+from .faults import Disconnected, Fault
+from .operations import find_robot, require_armed
+from .processes import find_process, keep_time
+from .robot import Robot
+from .rollout import RobotRollout, reason_for, task_for
+from .settings import RunLimits
+
+STALL_SECONDS = 30.0
+"""A robot whose steps nobody has collected for this long holds still until somebody does."""
+POLL_SECONDS = 0.2
+SPOOL = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state"), "rollyard/recordings")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a run wants of one robot."""
+
+    name: str
+    source: str
+    recipe: EnvRecipe
+    limits: RunLimits
+    seed: tuple[int, ...]
+    recording: Path
+    trainer: dict[str, Any]
+    holder: str
+
+
+@dataclass
+class Delivery:
+    steps: list[Fragment]
+    counts: dict[str, int]
+    notes: list[str]
+    failure: str | None
+    recording: dict[str, Any] | None
+    """What the recording is about, if the actor's machine cannot write to the run folder."""
+
+
+class RobotActor:
+    """The loop has a thread of its own. Calls only hand it policies and take its steps."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._steps: deque[Fragment] = deque()
+        self._notes: deque[str] = deque()
+        self._policy: tuple[Policy, int] | None = None
+        self._collected_at, self._faults = time.monotonic(), 0
+        self._failure: str | None = None
+        self._closing = threading.Event()
+        self._loop = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
+        """Take the lease."""
+        order = self._order
+        # Policies can be of the user's own classes.
+        sys.path.append(str(order.recipe.directory))
+        robot = Robot(find_robot(order.name))
+        require_armed(robot.file)
+        task, joints, dt = task_for(robot, order.recipe)
+        body = RobotBody(robot, joints, dt, order.limits, order.trainer, order.holder)
+        self._rollout = RobotRollout(task, body, order.source, order.seed)
+        body.on_wait = lambda: self._notes.append(
+            f"set the scene, then run `rollyard robot ready {robot.name}`"
+        )
+        self._notes.extend(robot.slow_replies(body.guard.request("status")["round_trip"], 1 / dt))
+        self._remote = find_process(order.trainer) is None
+        # Calls hold the interpreter lock for this long before the loop gets it back.
+        sys.setswitchinterval(0.001)
+        keep_time(real_time=False)
+        self._loop.start()
+
+    def _begin_recording(self) -> None:
+        order = self._order
+        spooled = Path(SPOOL, f"{time.strftime('%Y%m%d-%H%M%S')}-{order.recording.name}")
+        path = spooled.expanduser() if self._remote else order.recording
+        self._rollout.record(path, env=order.recipe.name, env_args=dict(order.recipe.args))
+
+    def exchange(self, policy: Policy | None, version: int) -> Delivery:
+        """Run this policy from the next step on, and give the steps since the last call."""
+        if policy and not self._rollout.journal:
+            self._begin_recording()
+        self._policy = (policy, version) if policy else self._policy
+        self._collected_at = time.monotonic()
+        steps = [self._steps.popleft() for _ in range(len(self._steps))]
+        notes = [self._notes.popleft() for _ in range(len(self._notes))]
+        counts = self._rollout.counts() | {"faults": self._faults}
+        journal = self._rollout.journal if self._remote else None
+        return Delivery(steps, counts, notes, self._failure, journal.about if journal else None)
+
+    def beat(self) -> None:
+        self._rollout.body.guard.notify("beat")
+
+    def stop(self, reason: str) -> None:
+        self._closing.set()
+        self._rollout.body.stop(reason)
+
+    def finish(self) -> Delivery:
+        """End the lease, and give the last steps."""
+        self._closing.set()
+        # This also ends a reset or a wait for the operator.
+        self._rollout.body.guard.notify("end")
+        self._loop.join(2)
+        self._rollout.close()
+        return self.exchange(None, 0)
+
+    def forget(self) -> None:
+        """Remove this machine's copy of the recording, now that the trainer has all of it."""
+        if self._remote and self._rollout.journal:
+            self._rollout.journal.path.unlink()
+
+    def _run(self) -> None:
+        try:
+            with self._rollout.driving():
+                while not self._closing.is_set():
+                    self._advance()
+        except Exception as error:
+            self._failure = reason_for(error)
+
+    def _advance(self) -> None:
+        rollout = self._rollout
+        if self._policy is None or time.monotonic() - self._collected_at > STALL_SECONDS:
+            rollout.pause()
+            self._closing.wait(POLL_SECONDS / 10)
+            return
+        try:
+            if step := rollout.step(*self._policy):
+                self._steps.append(step)
+        except Fault as fault:
+            if self._closing.is_set():
+                return
+            rollout.body.stop(str(fault))
+            self._faults += 1
+            name = rollout.body.robot.name
+            self._notes.append(f"{fault}. It rejoins after `rollyard robot arm {name}`")
+            while not (self._closing.wait(POLL_SECONDS) or self._armed()):
+                pass
+
+    def _armed(self) -> bool:
+        body = self._rollout.body
+        try:
+            return bool(body.guard.request("status")["armed"])
+        except Disconnected:
+            # The guard was replaced, and the lease went with it.
+            with suppress(TrainingError, UserError):
+                stale = body.guard
+                body.connect()
+                stale.close()
+            return False

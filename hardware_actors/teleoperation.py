@@ -1,0 +1,152 @@
+"""Ways to steer a robot's joints for a recording, and the task that they steer in."""
+
+import os
+import select
+import sys
+import termios
+import time
+import tty
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from ..envs.body import Array, Readings
+from ..envs.task import Task
+from ..tracking.errors import UserError
+from .device import Device
+from .faults import BadReply
+from .guard import SILENCE
+from .robot import Robot
+
+RAISE, LOWER = "1234567890", "qwertyuiop"
+KEY_STEP = 0.03
+
+
+class Pilot(ABC):
+    """A policy whose actions are joint targets. Its observations begin with the present ones."""
+
+    state_size = 0
+
+    def __init__(self, robot: Robot) -> None:
+        self.robot = robot
+
+    def start(self) -> Array:
+        """The pose in which an episode begins."""
+        return np.zeros(len(self.robot.joints))
+
+    @abstractmethod
+    def steer(self, targets: Array) -> Array: ...
+
+    def act(self, obs: Array, state: Array, rng: Any) -> tuple[Array, Array, dict[str, Array]]:
+        return self.steer(obs[0, : len(self.robot.joints)])[None], state, {}
+
+    def share(self, envs: slice) -> Self:
+        return self
+
+    def close(self) -> None:  # noqa: B027
+        """Give back the terminal or the port."""
+
+
+class Sweep(Pilot):
+    """Slow sines of unrelated frequencies around zero, which show how each servo follows."""
+
+    def __init__(self, robot: Robot, dt: float, seed: int) -> None:
+        super().__init__(robot)
+        self._dt, self._rng = dt, np.random.default_rng(seed)
+
+    def start(self) -> Array:
+        self._time = 0.0
+        self._rates = self._rng.uniform((0.5, 2), (1.5, 4), (len(self.robot.joints), 2))
+        return super().start()
+
+    def steer(self, targets: Array) -> Array:
+        self._time += self._dt
+        pose: Array = np.sin(self._rates * self._time) @ (0.3, 0.1)
+        return pose
+
+
+class Keyboard(Pilot):
+    def __init__(self, robot: Robot) -> None:
+        super().__init__(robot)
+        if not sys.stdin.isatty():
+            raise UserError("--keyboard needs a terminal")
+        self._terminal = termios.tcgetattr(sys.stdin)
+        tty.setcbreak(sys.stdin)
+
+    def keys(self) -> str:
+        pairs = zip(RAISE, LOWER, self.robot.joints, strict=False)
+        return ", ".join(f"{up}/{down} {joint}" for up, down, joint in pairs)
+
+    def steer(self, targets: Array) -> Array:
+        # Keys that piled up count once, so the arm stops when the finger does.
+        waiting = select.select([sys.stdin], [], [], 0)[0]
+        typed = os.read(sys.stdin.fileno(), 4096).decode(errors="ignore").lower() if waiting else ""
+        change = np.zeros(len(targets))
+        # An arrow or function key sends an escape sequence, in which digits mean nothing.
+        for i, (up, down) in enumerate(zip(RAISE[: len(targets)], LOWER, strict=False)):
+            change[i] = ((up in typed) - (down in typed)) * ("\x1b" not in typed)
+        return targets + KEY_STEP * change
+
+    def close(self) -> None:
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, self._terminal)
+
+
+class Leader(Pilot):
+    """A limp arm with the same joints, moved by hand. It is only ever read."""
+
+    def __init__(self, robot: Robot, leader: Robot) -> None:
+        super().__init__(robot)
+        if not (leader.feedback and set(robot.joints) <= set(leader.joints)):
+            raise UserError(f"the leader has to sense the joints {', '.join(robot.joints)}")
+        self._device, self._columns = Device(leader, leader.file.port), leader.columns(robot.joints)
+        self._device.connect()
+        if not self._device.calibrated:
+            self.close()
+            raise UserError(f"{leader.name} is not calibrated: run `rollyard robot calibrate`")
+
+    def start(self) -> Array:
+        self._device.identify()
+        self._heard_at: float | None = None
+        return self._pose()
+
+    def _pose(self) -> Array:
+        return self._device.sample.values["position"][self._columns]
+
+    def steer(self, targets: Array) -> Array:
+        self._heard_at = self._heard_at or time.monotonic()
+        try:
+            self._device.sense()
+        except BadReply:
+            if time.monotonic() - self._heard_at > SILENCE:
+                raise
+            return targets
+        self._heard_at = time.monotonic()
+        return self._pose()
+
+    def close(self) -> None:
+        self._device.close()
+
+
+class Steering(Task):
+    """No goal and no reward. It observes the targets, then the angles and the tip if sensed."""
+
+    def __init__(self, pilot: Pilot, horizon: int) -> None:
+        robot = pilot.robot
+        self._pilot, self.horizon = pilot, horizon
+        self.sensors = tuple(name for name in ("position", "tip") if name in robot.sensors)
+        size = len(robot.joints) * (1 + robot.feedback) + 3 * ("tip" in robot.sensors)
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = Box(*np.array([robot.skeleton.low, robot.skeleton.high], np.float32))
+
+    def reset(self, ids: Array, rngs: Sequence[np.random.Generator]) -> tuple[Array, None]:
+        return self._pilot.start()[None], None
+
+    def observe(self, readings: Readings) -> Array:
+        parts = [readings[name] for name in ("command", *self.sensors)]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def reward(self, before: Readings, action: Array, after: Readings) -> Array:
+        return np.zeros(1)
