@@ -11,6 +11,7 @@ import typer
 
 from ..tracking.errors import TrainingError, UserError
 from .output import Json, describe_scores, present
+from .robot import app as robot_commands
 
 INTERRUPTED = 130
 
@@ -21,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(robot_commands, name="robot")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[
@@ -32,8 +34,9 @@ Checkpoint = Annotated[Literal["best", "last"], typer.Option(help="Which policy 
 
 
 def _describe_training(result: dict[str, Any]) -> str:
+    real = f" ({result['robot_steps']:,} on robots)" if result["robot_steps"] else ""
     return (
-        f"Reached stop.{result['stopped_by']} after {result['env_steps']:,} steps and "
+        f"Reached stop.{result['stopped_by']} after {result['env_steps']:,} steps{real} and "
         f"{result['seconds']:.0f} s.\nBest evaluation: {describe_scores(result['best'])}\n"
         f"Run folder: {result['run']}"
     )
@@ -97,6 +100,7 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="The first episode's seed.")] = 0,
     video: Annotated[bool, typer.Option("--video", help="Also write RUN/video.mp4.")] = False,
     checkpoint: Checkpoint = "best",
+    robot: Annotated[str | None, typer.Option(help="Play on this robot.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score a run's policy."""
@@ -107,7 +111,7 @@ def evaluate(
         return f"{scores['episodes']} episodes: {describe_scores(scores)}{film}"
 
     work = partial(cluster.evaluate, run, overrides or (), episodes=episodes, seed=seed)
-    present(partial(work, video=video, checkpoint=checkpoint), as_json, describe)
+    present(partial(work, video=video, checkpoint=checkpoint, robot=robot), as_json, describe)
 
 
 @app.command()
@@ -141,7 +145,7 @@ def list_choices(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show presets, algorithms, and environments with their parameters."""
+    """Show presets, algorithms, robots, and environments with their parameters."""
     from .. import cluster
     from .listing import describe_catalog
 

@@ -54,6 +54,7 @@ class Display:
         self._latest, self._score = latest, row.get("eval_return_mean", self._score)
         self._speed += (0.2 if self._speed else 1) * (row.get("steps_per_second", 0) - self._speed)
         parts = [f"{row['env_steps']:,} steps", f"{row['seconds']:.0f} s", f"{self._speed:,.0f}/s"]
+        parts += [f"robot {row['robot_steps']:,}"] if "robot_steps" in row else []
         for label, value in (("return", row["episode_return"]), ("eval", self._score)):
             parts += [] if value is None else [f"{label} {value:.1f}"]
         limits = ((row["env_steps"], stop.steps), (row["seconds"], stop.seconds))
