@@ -1,6 +1,6 @@
 """`Ops` in torch, for learners."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class TorchOps:
         return torch.from_numpy(np.array(value, np.float32)).to(self.device)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        product: Any = torch.addmm
+        product: Callable[[Tensor, Tensor, Tensor], Tensor] = torch.addmm
         if weight.ndim == 3:
             product = torch.baddbmm
             x = x if x.ndim == 3 else x.expand(len(weight), -1, -1)

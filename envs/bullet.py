@@ -225,8 +225,8 @@ class BulletBody(Body):
             for body, target, gain, limit in zip(self._bodies, *rows, strict=True):
                 drive(body, driven, mode, target, still, limit, gain, physicsClientId=client)
         else:
-            limit = values["max_torque"]
-            self._torque = np.clip(command * values["gain"], -limit, limit)
+            most = values["max_torque"]
+            self._torque = np.clip(command * values["gain"], -most, most)
             for body, torque in zip(self._bodies, self._torque.tolist(), strict=True):
                 drive(body, self._driven, pb.TORQUE_CONTROL, forces=torque, physicsClientId=client)
         # The world has one gravity, so an instance's own is a force on each of its links.
