@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rig import Rig
 from rollyard.algorithms.registry import ALGORITHMS
 from rollyard.cluster.experiment import read_experiment
 from rollyard.tracking.errors import TrainingError, UserError
@@ -200,6 +201,19 @@ def test_the_stored_experiment_gives_the_same_trials():
     again = Space(space.stored(), space.dimensions)
     for overrides in ({"policy.hidden": [16]}, {"policy.critic.hidden.0": 7}):
         assert again.experiment(overrides, 0).to_dict() == space.experiment(overrides, 0).to_dict()
+
+
+def test_trials_queue_for_a_shared_robot_but_not_for_emulators_of_their_own():
+    keys = {"env": "rollyard/ArmReach-v0", "env_args": {"arm": "so101"}, "workers": 1}
+    own = planner({"space": LR}, robots=["emulated:so101"], **keys)
+    assert own.next_job() and own.next_job()
+    with Rig() as rig:
+        rig.arm()
+        shared = planner({"space": LR}, robots=[rig.name], **keys)
+        first = shared.next_job()
+        assert shared.next_job() is None
+        shared.record(first.name, Outcome(None, True, {"return_mean": 0}))
+        assert shared.next_job().name == "001"
 
 
 def test_a_busy_folder_stops_the_sweep_and_fails_no_trial():

@@ -98,6 +98,7 @@ class _Outcomes(tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self._on_change()
         if self._interrupts.waiting:
+            self._planner.robots.stop()
             raise _Interrupted
 
 
@@ -117,8 +118,6 @@ def reserve(examples: Sequence[Experiment]) -> tuple[Any, int]:
     # As in `train`, a learner may share the cores of its workers when there are no others.
     learner: dict[str, float] = {"CPU": min(threads, cpus - workers)}
     side_by_side = max(cpus // (workers + threads), 1)
-    if any(example.robots for example in examples):
-        side_by_side = 1  # a robot is leased to one trial at a time
     if resources.get("GPU") and any(example.device != "cpu" for example in examples):
         learner["GPU"] = 1 / -(-side_by_side // resources["GPU"])
     return tune.PlacementGroupFactory([learner] + [{"CPU": 1}] * workers), side_by_side

@@ -16,6 +16,7 @@ from ..tracking.errors import TrainingError, UserError
 from ..tracking.ledger import Ledger, Trial, trial_run
 from ..tracking.run import Run
 from . import schedules
+from .robots import SharedRobots
 from .sampling import tpe_picker
 from .settings import SearchSettings
 from .space import ATTEMPTS, Picker, Point, Space
@@ -34,6 +35,7 @@ class Planner:
         self._milestones = schedules.milestones(search)
         self._busy: set[str] = set()
         self._origin: float | None = None
+        self.robots = SharedRobots(space)
         self.limit = search.trials or inf
         if search.method == "grid":
             self.limit = min(self.limit, len(self._grid))
@@ -64,6 +66,10 @@ class Planner:
 
     def next_job(self) -> Job | None:
         """None if nothing can start until a job that is under way has ended, or if all is done."""
+        if self.robots.shared:
+            if self._busy:
+                return None
+            self.robots.require_ready()
         while (trial := self._waiting() or self._new_trial()) is None:
             if self._busy or not self._move_on():
                 return None
