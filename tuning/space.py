@@ -162,7 +162,7 @@ class Space:
             # Each learner brings defaults of its own, which the first one's must not hide.
             return self._given
         unset = {key: "auto" for key in ("workers", "threads") if key not in self._given}
-        data = self.base.to_dict() | unset
+        data: dict[str, Any] = self.base.to_dict() | unset
         # A critic's missing keys follow each trial's actor, so they have to stay missing.
         data["policy"]["critic"] = (self._given.get("policy") or {}).get("critic")
         return data
