@@ -9,14 +9,14 @@ algorithm:
   gamma: 0.97
   tau: 0.05
   n_step: 3
-  train_batch_size_per_learner: 64
-  rollout_fragment_length: 4
-  training_intensity: 8
-  num_steps_sampled_before_learning_starts: 3200
+  train_batch_size_per_learner: 128
+  rollout_fragment_length: 8
+  training_intensity: 64
+  num_steps_sampled_before_learning_starts: 1000
   replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 1e5}
   fusionnet_hiddens: [64]
   fusionnet_activation: relu
 policy: {hidden: [64], activation: relu}
-envs: 16
+envs: 4
 workers: 0
-stop: {steps: 2e4}
+stop: {steps: 8000}
