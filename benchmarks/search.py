@@ -36,7 +36,7 @@ QUICK = {
     "eval": {"episodes": 32},
     "stop": {"steps": 36864},
 }
-SECONDS, REPEATS = 10, 20
+SECONDS, REPEATS = 6, 20
 
 
 def overhead(options):
