@@ -273,8 +273,10 @@ def test_takes_fragments_of_any_length(name):
     long, short = (rollout.run(replace(learner.request(), steps=steps)) for steps in (21, 1))
     empty = replace(short, valid=np.zeros_like(short.valid))
     assert learner.update([empty], 0.0).keys() <= {"gradient_steps"}
-    figures = learner.update([long, empty, replace(short, fresh=True, source="arm")], 0.0)
-    assert learner.steps == 8 * 22
+    # A robot is a batch of one.
+    robot = build(name, overrides={"envs": 1})[1].run(replace(learner.request(), steps=1))
+    figures = learner.update([long, empty, replace(robot, source="arm")], 0.0)
+    assert learner.steps == 8 * 21 + 1
     assert np.isfinite(figures["total_loss"])
 
 
