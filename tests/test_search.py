@@ -150,6 +150,13 @@ def test_the_winner_respects_the_cost_limit():
     assert [row["overrides"] for row in plan.ledger.standings()] == [{"policy.hidden": [8]}]
 
 
+def test_optuna_trades_score_against_a_whole_number_cost():
+    space = {"policy.hidden": {"layers": [1, 2], "width": [2, 4, 8]}}
+    plan = planner({"trials": 12, "space": space, "cost": "parameters"})
+    play(plan, lambda job: (sum(job.experiment.policy.hidden),) * 2)
+    assert len(plan.ledger.trials) == 12 and len(plan.ledger.front()) > 2
+
+
 def test_a_lucky_trial_is_reported_by_its_fresh_seeds():
     """The searched key has no effect, and a score is pure noise around 0."""
     plan = planner(

@@ -36,7 +36,7 @@ def _study(space: Space, trials: Sequence[Trial], with_cost: bool, seed: int) ->
     highest_cost = max((trial.cost or 0 for trial in known), default=0)
     for rank, trial in enumerate(known):
         distributions = {v.name: _distribution(v) for v in space.variables(trial.point)}
-        values = [rank, trial.cost or highest_cost][: 1 + with_cost]
+        values = [float(rank), float(trial.cost or highest_cost)][: 1 + with_cost]
         study.add_trial(
             optuna.trial.create_trial(
                 params=trial.point, distributions=distributions, values=values
