@@ -10,7 +10,8 @@ from ..envs.spec import EnvSpec
 from ..tracking.errors import UserError
 from ..tracking.settings import Settings
 from .network import PolicySettings
-from .policy import NetworkPolicy, Policy
+from .policy import Policy
+from .stored import StoredPolicy
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Setup:
     device: str = "auto"
     threads: int = 1
     robot_share: float = 0.25
+    data: Sequence[Fragment] = ()
+    """Recordings and demonstrations, from the experiment's `prior` section."""
 
 
 class Learner(ABC):
@@ -47,10 +50,12 @@ class Learner(ABC):
 
     lag: int = 0
     """How many updates old a fragment's policy may be. At 1, workers sample during the update."""
+    finished: bool = False
+    """True once there is nothing left to learn, which ends the run."""
 
     @abstractmethod
-    def request(self) -> Request:
-        """What to collect next. The request must not change when the learner does."""
+    def request(self) -> Request | None:
+        """What to collect next, if anything. The request must not change when the learner does."""
 
     @abstractmethod
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
@@ -60,7 +65,7 @@ class Learner(ABC):
         """
 
     @abstractmethod
-    def policy(self) -> NetworkPolicy:
+    def policy(self) -> StoredPolicy:
         """The greedy policy, for evaluation and export."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from ..envs.body import Array
 from .ops import NORM_EPSILON
-from .policy import NetworkPolicy
+from .stored import StoredPolicy
 
 OPSET, IR_VERSION = 17, 8
 
@@ -88,16 +88,16 @@ class OnnxOps:
         return self.node("Cast", self.node("ArgMax", x, axis=-1), to=onnx.TensorProto.FLOAT)
 
 
-def to_onnx(policy: NetworkPolicy, facts: dict[str, Any]) -> bytes:
+def to_onnx(policy: StoredPolicy, facts: dict[str, Any]) -> bytes:
     """The greedy policy as an ONNX model whose metadata holds `facts` and the layouts, as JSON."""
-    actor, ops = policy.actor, OnnxOps()
-    obs = ops.reshape(Value(ops, "obs"), (-1, actor.observations.size))
-    output, state = actor.forward(ops, policy.weights, obs, Value(ops, "state"))
-    ops.reshape(actor.decode(ops, actor.greedy(ops, output)), (-1, *actor.actions.shape), "action")
-    inputs, outputs = {"obs": actor.observations.shape}, {"action": actor.actions.shape}
-    if actor.state_size:
+    (observations, actions), ops = policy.layouts, OnnxOps()
+    obs = ops.reshape(Value(ops, "obs"), (-1, observations.size))
+    action, state = policy.trace(ops, obs, Value(ops, "state"))
+    ops.reshape(action, (-1, *actions.shape), "action")
+    inputs, outputs = {"obs": observations.shape}, {"action": actions.shape}
+    if policy.state_size:
         ops.node("Identity", state, name="next_state")
-        inputs["state"] = outputs["next_state"] = (actor.state_size,)
+        inputs["state"] = outputs["next_state"] = (policy.state_size,)
 
     def declare(shapes: dict[str, tuple[int, ...]]) -> list[onnx.ValueInfoProto]:
         return [
@@ -112,8 +112,8 @@ def to_onnx(policy: NetworkPolicy, facts: dict[str, Any]) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
     )
     layouts = {
-        "observation_parts": [asdict(part) for part in actor.observations.parts],
-        "action_parts": [asdict(part) for part in actor.actions.parts],
+        "observation_parts": [asdict(part) for part in observations.parts],
+        "action_parts": [asdict(part) for part in actions.parts],
     }
     helper.set_model_props(model, {k: json.dumps(v) for k, v in (facts | layouts).items()})
     onnx.checker.check_model(model, full_check=True)

@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from ..envs.body import Array
-from ..envs.spec import ActionLayout, EnvSpec, ObservationLayout
-from ..tracking.errors import UserError
+from ..envs.spec import ActionLayout, ObservationLayout
 from .network import Network, PolicySettings
 from .ops import NUMPY, Ops, Weights
+from .stored import Extras as Extras
+from .stored import StoredPolicy
 
-Extras = dict[str, Array]
 NORMALIZED_LIMIT = 10.0
 
 
@@ -95,10 +95,6 @@ class Actor:
         )
         return tuple(np.array(rows, np.float32))
 
-    def require_fit(self, env: EnvSpec) -> None:
-        if (env.observations, env.actions) != (self.observations, self.actions):
-            raise UserError("env: its observations or actions are not those the policy learned on")
-
     def inputs(self, ops: Ops, weights: Weights, obs: Any, state: Any) -> tuple[Any, Any]:
         """The network's normalized input, and the next history."""
         size, frames, history = self.observations.size, self.settings.history, None
@@ -143,14 +139,20 @@ class Actor:
 
 
 @dataclass(frozen=True)
-class NetworkPolicy:
+class NetworkPolicy(StoredPolicy):
     """An actor with weights. Without an explorer it is greedy."""
+
+    kind = "network"
 
     actor: Actor
     weights: Mapping[str, Array]
     explorer: Explorer | None = None
     population: Mapping[str, Array] = field(default_factory=dict)
     """Weights that replace some of `weights`, with a leading axis over the run's environments."""
+
+    @property
+    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
+        return self.actor.observations, self.actor.actions
 
     @property
     def state_size(self) -> int:
@@ -176,8 +178,14 @@ class NetworkPolicy:
                 next_state = np.hstack((next_state[:, : actor.state_size], own), dtype=np.float32)
         return actor.decode(NUMPY, extras["choice"]), next_state, extras
 
+    def trace(self, ops: Ops, obs: Any, state: Any) -> tuple[Any, Any]:
+        output, state = self.actor.forward(ops, self.weights, obs, state)
+        return self.actor.decode(ops, self.actor.greedy(ops, output)), state
+
+    def arrays(self) -> dict[str, Array]:
+        return dict(self.weights)
+
     def state(self) -> dict[str, Any]:
-        """The greedy policy as plain data."""
         actor = TypeAdapter(Actor).dump_python(self.actor)
         return {"actor": actor, "weights": dict(self.weights)}
 

@@ -1,11 +1,17 @@
-"""The learners that `algorithm.name` can name."""
+"""The learners that `algorithm.name` can name, and the policies that checkpoints can hold."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..envs.recipe import import_user_object
 from ..tracking.errors import UserError, unknown
 from .evolution.settings import ArsSettings, CmaSettings
+from .imitation import settings as imitation
+from .insertion import settings as insertion
+from .latent import settings as latent
 from .learner import AlgorithmSettings
+from .model_based import settings as model_based
 from .off_policy.settings import DdpgSettings, DqnSettings, SacSettings, Td3Settings
 from .on_policy.settings import PpoSettings, TrpoSettings
 from .rllib.settings import (
@@ -14,7 +20,13 @@ from .rllib.settings import (
     RllibPpoSettings,
     RllibSacSettings,
 )
+from .robust import settings as robust
+from .soft import settings as soft
+from .stored import StoredPolicy
+from .tabular import settings as tabular
+from .trajectory import settings as trajectory
 
+FAMILIES = (imitation, soft, insertion, trajectory, model_based, tabular, robust, latent)
 ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "ppo": PpoSettings,
     "trpo": TrpoSettings,
@@ -28,7 +40,17 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "rllib.appo": RllibAppoSettings,
     "rllib.impala": RllibImpalaSettings,
     "rllib.sac": RllibSacSettings,
+    **{name: schema for family in FAMILIES for name, schema in family.ALGORITHMS.items()},
 }
+POLICIES = {
+    "network": f"{__package__}.policy:NetworkPolicy",
+    **{
+        kind: f"{family.__package__}.{where}"
+        for family in FAMILIES
+        for kind, where in family.POLICIES.items()
+    },
+}
+"""Each kind's `module:Class`. Checkpoints hold the kinds, so these never change."""
 
 
 def find_algorithm(name: str, directory: Path) -> tuple[str, type[AlgorithmSettings]]:
@@ -41,3 +63,15 @@ def find_algorithm(name: str, directory: Path) -> tuple[str, type[AlgorithmSetti
     if not (isinstance(found, type) and issubclass(found, AlgorithmSettings)):
         raise UserError(f"algorithm.name: {name} is not a subclass of AlgorithmSettings")
     return name, found
+
+
+def restore_policy(state: Mapping[str, Any], directory: Path = Path()) -> StoredPolicy:
+    """The policy that gave `state`. A class of the user's own is looked for in `directory`."""
+    kind = state.get("kind", "network")
+    if kind not in POLICIES and ":" not in kind:
+        raise UserError(f"this version of Rollyard does not know the stored policy '{kind}'")
+    found = import_user_object(POLICIES.get(kind, kind), directory, "policy")
+    if not (isinstance(found, type) and issubclass(found, StoredPolicy)):
+        raise UserError(f"policy: {kind} is not a subclass of StoredPolicy")
+    inner = {name: restore_policy(x, directory) for name, x in state.get("policies", {}).items()}
+    return found.from_state({**state, "policies": inner})

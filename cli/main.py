@@ -35,8 +35,11 @@ Checkpoint = Annotated[Literal["best", "last"], typer.Option(help="Which policy 
 
 def _describe_training(result: dict[str, Any]) -> str:
     real = f" ({result['robot_steps']:,} on robots)" if result["robot_steps"] else ""
+    cause = (
+        "Finished" if result["stopped_by"] == "learner" else f"Reached stop.{result['stopped_by']}"
+    )
     return (
-        f"Reached stop.{result['stopped_by']} after {result['env_steps']:,} steps{real} and "
+        f"{cause} after {result['env_steps']:,} steps{real} and "
         f"{result['seconds']:.0f} s.\nBest evaluation: {describe_scores(result['best'])}\n"
         f"Run folder: {result['run']}"
     )

@@ -57,8 +57,7 @@ class Display:
         parts += [f"robot {row['robot_steps']:,}"] if "robot_steps" in row else []
         for label, value in (("return", row["episode_return"]), ("eval", self._score)):
             parts += [] if value is None else [f"{label} {value:.1f}"]
-        limits = ((row["env_steps"], stop.steps), (row["seconds"], stop.seconds))
-        shares = [used / limit for used, limit in limits if limit]
+        shares = stop.used(row["env_steps"], row["seconds"], row["updates"])
         text = "  ".join(parts)
         total, done = (1, min(max(shares), 1)) if shares else (None, 0)
         self._bar.update(self._task, description=text, total=total, completed=done)

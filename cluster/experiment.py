@@ -49,11 +49,18 @@ class EvalSettings(Settings):
 
 class StopSettings(Settings):
     steps: Count | None = None
-    """Environment steps. With none of the three limits given, one million."""
+    """Environment steps. With no limit given, one million."""
     seconds: Positive | None = None
     """Seconds of training, over all sessions, not counting start-up."""
     score: float | None = None
     """An evaluation's mean return."""
+    updates: Count | None = None
+    """The learner's updates, which is the measure for one that learns offline."""
+
+    def used(self, steps: int, seconds: float, updates: int) -> list[float]:
+        """The share of each given budget that is used, the most repeatable first."""
+        budgets = ((steps, self.steps), (updates, self.updates), (seconds, self.seconds))
+        return [amount / limit for amount, limit in budgets if limit]
 
 
 class CheckpointSettings(Settings):
@@ -125,7 +132,7 @@ class Experiment(Settings):
             raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
         if self.robots and self.workers == 0:
             raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
-        if self.stop.steps is self.stop.seconds is self.stop.score is None:
+        if self.stop == StopSettings():
             self.stop.steps = DEFAULT_STEPS
         return self
 

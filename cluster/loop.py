@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from math import inf, isfinite
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..algorithms.learner import Learner
-from ..algorithms.policy import NetworkPolicy
+from ..algorithms.registry import restore_policy
+from ..algorithms.stored import StoredPolicy
 from ..envs.fragment import Fragment
 from ..tracking.checkpoints import read_state, write_state
 from ..tracking.errors import TrainingError
@@ -45,6 +47,8 @@ class Counters:
     """How many steps that evaluation took."""
     evaluation: dict[str, float] = field(default_factory=dict)
     """Its figures."""
+    unscored: bool = False
+    """Whether there has been an update since."""
     robots: dict[str, Any] = field(default_factory=dict)
     """How many steps of each robot's recording were used and dropped."""
 
@@ -88,11 +92,14 @@ class Training:
         reached = {
             "score": now.evaluation.get("return_mean"),
             "steps": now.env_steps,
+            "updates": now.updates,
             "seconds": now.seconds,
         }
         for key, value in reached.items():
             if value is not None and (limit := getattr(stop, key)) is not None and value >= limit:
                 return key
+        if self.learner.finished:
+            return "learner"
         return "pause" if self._paused else None
 
     def run_to_end(self) -> None:
@@ -105,10 +112,7 @@ class Training:
                     while not self.finished():
                         self.iterate()
                 # Training may have been cut short between its last update and that one's score.
-                if (
-                    self.counters.evaluated_steps < self.counters.env_steps
-                    or not self.counters.evaluation
-                ):
+                if self.counters.unscored or not self.counters.evaluation:
                     self._log(self._evaluate())
             finally:
                 left_over = sum(request.steps or 0 for request in self.pool.pending)
@@ -120,11 +124,12 @@ class Training:
         """Collect one batch and learn from it; evaluate and save when it is time."""
         counters, began = self.counters, self._clock()
         self._fill_queue()
-        newest, fragments = self.pool.pending[-1], self.pool.collect()
+        newest = self.pool.pending[-1] if self.pool.pending else None
+        fragments = self.pool.collect() if newest else []
         row: Row = {}
         try:
             with self._interrupts.held():
-                fragments += self._robots.exchange(newest) if self._robots else []
+                fragments += self._robots.exchange(newest) if self._robots and newest else []
                 row = self._learn(fragments)
             self._paused = self._at_pause() or time.time() >= self._pause.deadline
             if self.finished() or self._evaluation_due():
@@ -155,10 +160,12 @@ class Training:
             self.run.log(row)
             self._report(row)
 
+    def _used(self) -> list[float]:
+        now = self.counters
+        return self.experiment.stop.used(now.env_steps, now.seconds, now.updates)
+
     def _at_pause(self) -> bool:
-        stop, now = self.experiment.stop, self.counters
-        limits = ((now.env_steps, stop.steps), (now.seconds, stop.seconds))
-        return any(limit and used >= self._pause.share * limit for used, limit in limits)
+        return any(share >= self._pause.share for share in self._used())
 
     def _clock(self) -> float:
         return time.perf_counter() - self._origin
@@ -173,18 +180,16 @@ class Training:
             asked = sum(request.steps or 0 for request in pool.pending) * self.experiment.envs
             if pool.pending and budget and self.counters.env_steps + asked >= budget:
                 return
-            pool.submit(self.learner.request())
+            if (request := self.learner.request()) is None:
+                return
+            pool.submit(request)
 
     def _learn(self, fragments: Sequence[Fragment]) -> Row:
-        counters, stop = self.counters, self.experiment.stop
-        if stop.steps:
-            progress = counters.env_steps / stop.steps
-        else:
-            progress = counters.seconds / stop.seconds if stop.seconds else 0.0
+        counters, progress = self.counters, next(iter(self._used()), 0.0)
         self._sound = False
         figures = self.learner.update(fragments, progress)
         faults = [name for name, value in figures.items() if not isfinite(value)]
-        faults += [k for k, v in self.learner.policy().weights.items() if not np.isfinite(v).all()]
+        faults += [k for k, v in self.learner.policy().arrays().items() if not np.isfinite(v).all()]
         if faults:
             raise TrainingError(
                 f"update {counters.updates + 1} made {faults[0]} NaN or infinite. The last good "
@@ -198,6 +203,7 @@ class Training:
         counters.dropped_steps = self._dropped_before + self.pool.dropped_steps
         counters.episodes += len(returns)
         counters.updates += 1
+        counters.unscored = True
         counters.seconds = self._clock()
         return {"updates": counters.updates, **figures}
 
@@ -207,7 +213,7 @@ class Training:
         if not gap and budget:
             # Counted in steps, so that a run with a step budget also repeats its best checkpoint.
             gap = min(budget / 10, counters.evaluation_steps / EVALUATION_SHARE)
-        if gap is None:
+        if gap is None or not counters.env_steps:
             return counters.seconds >= self._next_evaluation_at
         return counters.env_steps - counters.evaluated_steps >= gap
 
@@ -216,7 +222,7 @@ class Training:
         pinned = self.experiment.pinned_evaluation()
         return {key: pinned[key] for key in ("seed", "episodes", "randomize", "env_args")}
 
-    def _score(self, policy: NetworkPolicy) -> dict[str, float]:
+    def _score(self, policy: StoredPolicy) -> dict[str, float]:
         settings = self.experiment.eval
         seeds = range(settings.seed, settings.seed + settings.episodes)
         return means(self.pool.evaluate(policy, seeds))
@@ -225,6 +231,7 @@ class Training:
         counters, began, policy = self.counters, self._clock(), self.learner.policy()
         scores = self._score(policy)
         counters.evaluation, counters.evaluated_steps = scores, counters.env_steps
+        counters.unscored = False
         counters.evaluation_steps = round(scores["length_mean"] * self.experiment.eval.episodes)
         wait = max(EVALUATION_SECONDS, (self._clock() - began) / EVALUATION_SHARE)
         self._next_evaluation_at = began + wait
@@ -232,7 +239,7 @@ class Training:
             self._keep_as_best(policy, {"env_steps": counters.env_steps, **scores})
         return {f"eval_{name}": value for name, value in scores.items()}
 
-    def _keep_as_best(self, policy: NetworkPolicy, evaluation: dict[str, Any]) -> None:
+    def _keep_as_best(self, policy: StoredPolicy, evaluation: dict[str, Any]) -> None:
         self.best = evaluation
         state = {"policy": policy.state(), "evaluation": evaluation}
         write_state(self.run.checkpoints.best, state | {"conditions": self._conditions()})
@@ -242,7 +249,7 @@ class Training:
             state = read_state(self.run.checkpoints.best)
             self.best = state["evaluation"]
             if state["conditions"] != self._conditions():
-                policy = NetworkPolicy.from_state(state["policy"])
+                policy = restore_policy(state["policy"], Path(self.experiment.directory))
                 self._keep_as_best(policy, state["evaluation"] | self._score(policy))
                 self.counters.evaluation = {}
 

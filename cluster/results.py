@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..algorithms.learner import Request
-from ..algorithms.policy import NetworkPolicy
+from ..algorithms.registry import restore_policy
 from ..algorithms.rollout import Rollout
+from ..algorithms.stored import StoredPolicy
 from ..envs.video import Recorder
 from ..tracking.checkpoints import read_state
 from ..tracking.errors import UserError, unknown
 from ..tracking.files import replacing
 from ..tracking.run import Run
 from ..tracking.statistics import summarize
-from .experiment import Experiment, Overrides, load_experiment, parse_overrides
+from .experiment import Experiment, Overrides, load_experiment, parse_overrides, read_experiment
 from .worker import Evaluator
 
 Which = Literal["best", "last"]
@@ -41,9 +42,11 @@ def _under(run: Run, changes: dict[str, Any]) -> Experiment:
     return load_experiment(run.experiment_file, pinned)
 
 
-def load_policy(run: str | Path, checkpoint: Which = "best") -> NetworkPolicy:
+def load_policy(run: str | Path, checkpoint: Which = "best") -> StoredPolicy:
     """The greedy policy that scored best in evaluation, or the one in the last checkpoint."""
-    return NetworkPolicy.from_state(_checkpoint(Run.open(run), checkpoint)["policy"])
+    folder = Run.open(run)
+    directory = Path(read_experiment(folder.experiment_file)["directory"])
+    return restore_policy(_checkpoint(folder, checkpoint)["policy"], directory)
 
 
 def evaluate(
@@ -68,7 +71,7 @@ def evaluate(
         raise UserError("episodes should be at least 1, and seed at least 0")
     policy, recipe = load_policy(run, checkpoint), experiment.recipe(evaluation=True)
     with closing(recipe.make(1)) as env:
-        policy.actor.require_fit(env.describe())
+        policy.require_fit(env.describe())
     if robot:
         if video:
             raise UserError("--video draws the simulator, so it cannot go with --robot")

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -13,13 +13,15 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from ..algorithms.learner import Setup
-from ..algorithms.policy import NetworkPolicy
+from ..algorithms.registry import restore_policy
+from ..algorithms.stored import NotExportable
 from ..envs.spec import EnvSpec
 from ..tracking.errors import UserError
 from ..tracking.provenance import provenance
 from ..tracking.report import report
 from ..tracking.run import Row, Run
 from ..tracking.wandb_log import WandbLog, WandbSettings
+from .assembly import build_learner, check_learner
 from .experiment import Experiment, Overrides, Source, load_experiment
 from .local_ray import connected, cores
 from .loop import Counters, Pause, Training
@@ -35,7 +37,7 @@ MAX_AUTO_THREADS = 4
 class Result:
     run: Path
     stopped_by: str
-    """The `stop` key that ended training."""
+    """The `stop` key that ended training, or `learner` if that had nothing left to learn."""
     env_steps: int
     dropped_steps: int
     seconds: float
@@ -140,7 +142,7 @@ def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec
         with closing(experiment.recipe(evaluation=True).make(1)) as env:
             if (env.observations, env.actions) != (spec.observations, spec.actions):
                 raise UserError("eval.env_args: these change the observations or the actions")
-    experiment.algorithm.check(Setup(spec, experiment.envs, experiment.policy))
+    check_learner(experiment, Setup(spec, experiment.envs, experiment.policy))
     if experiment.robots:
         from .robots import local_files
 
@@ -166,7 +168,8 @@ def _session(
     counters = Counters(**saved["counters"]) if saved else Counters()
     facts = session_facts(experiment, spec, files) | {"env_steps": counters.env_steps}
     if saved:
-        _check_unchanged(run, saved, spec, facts)
+        restore_policy(saved["policy"], Path(experiment.directory)).require_fit(spec)
+        _warn_of_changes(run, facts)
     wanted = min(cores(), experiment.envs) if experiment.workers == "auto" else experiment.workers
     spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
     threads = spare if experiment.threads == "auto" else experiment.threads
@@ -193,7 +196,8 @@ def _session(
                 experiment.algorithm.learner
             )
             pool = scope.enter_context(_workers(experiment, wanted, counters.env_steps, address))
-            learner = scope.enter_context(closing(loading.result()(experiment.algorithm, setup)))
+            loading.result()
+            learner = scope.enter_context(closing(build_learner(experiment, setup)))
             if saved:
                 learner.restore(saved.pop("learner"))
             if robots:
@@ -226,8 +230,7 @@ def _session(
     )
 
 
-def _check_unchanged(run: Run, saved: dict[str, Any], spec: EnvSpec, facts: dict[str, Any]) -> None:
-    NetworkPolicy.from_state(saved["policy"]).actor.require_fit(spec)
+def _warn_of_changes(run: Run, facts: dict[str, Any]) -> None:
     before = run.last_session()["sha256"]
     for path, digest in facts["sha256"].items():
         if before.get(path, digest) != digest:
@@ -260,7 +263,8 @@ def _workers(
 
 
 def _write_results(experiment: Experiment, run: Run) -> None:
-    export(run.path)
+    with suppress(NotExportable):
+        export(run.path)
     if experiment.eval.video:
         try:
             record_video(run.path)

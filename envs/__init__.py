@@ -1,5 +1,6 @@
 """Tasks, simulated bodies and randomization. Importing this registers the `rollyard/...` ids."""
 
+from . import peg, pixels, small, soft  # noqa: F401 - each registers its own ids
 from .registry import register
 
 register("rollyard/ArmReach-v0", f"{__name__}.reach:arm_reach")

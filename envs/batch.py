@@ -36,6 +36,7 @@ class BatchEnv(VectorEnv[Array, Array, Array], ABC):
     goals: Goals | None = None
     model_files: tuple[Path, ...] = ()
     facts: dict[str, Any] = {}
+    offers: tuple[object, ...] = ()
 
     def __init__(
         self,
@@ -95,7 +96,9 @@ class BatchEnv(VectorEnv[Array, Array, Array], ABC):
         return self._begin(ids, seeds)
 
     def describe(self) -> EnvSpec:
-        return EnvSpec(self.observations, self.actions, self.dt, self.goals, self.facts)
+        return EnvSpec(
+            self.observations, self.actions, self.dt, self.goals, self.facts, self.offers
+        )
 
     def checked(self, actions: Any) -> Array:
         array, shape = np.asarray(actions), (self.num_envs, self.actions.size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -10,6 +10,7 @@ from gymnasium import spaces
 from ..tracking.errors import UserError
 from .body import Array
 
+T = TypeVar("T")
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -165,3 +166,16 @@ class EnvSpec:
     goals: Goals | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     """What a deployed policy needs to know, such as joint names."""
+    offers: tuple[object, ...] = ()
+    """What else the task tells learners, such as a cost or a nominal model. Never true values."""
+
+    def offered(self, kind: type[T]) -> T | None:
+        return next((offer for offer in self.offers if isinstance(offer, kind)), None)
+
+    def need(self, kind: type[T], algorithm: str) -> T:
+        if (found := self.offered(kind)) is None:
+            raise UserError(
+                f"algorithm.name: {algorithm} needs a task whose `offers` hold a "
+                f"{kind.__module__}.{kind.__name__}"
+            )
+        return found

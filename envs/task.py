@@ -27,6 +27,8 @@ class Task(ABC):
     goals: Goals | None = None
     metadata: dict[str, Any] = {}
     """Facts that a deployed policy needs, such as joint names. They go into the export."""
+    offers: tuple[object, ...] = ()
+    """See `EnvSpec.offers`."""
 
     @abstractmethod
     def reset(self, ids: Array, rngs: Sequence[np.random.Generator]) -> tuple[Array, Array | None]:
@@ -54,6 +56,10 @@ class Task(ABC):
         """Figures that count at the end of an episode: `success` and `error` (metres)."""
         return {}
 
+    def privileged(self, readings: Readings) -> Array:
+        """`[instance, value]` that only a simulator knows, from its undisturbed readings."""
+        return np.zeros((len(readings["command"]), 0))
+
     def marker(self) -> Array | None:
         """A point to draw in videos of the first instance."""
         return None
@@ -66,6 +72,7 @@ class TaskEnv(BatchEnv):
         """`options` are those of `BatchEnv`."""
         self.task, self.body = task, body
         self.goals, self.model_files, self.facts = task.goals, body.model_files, task.metadata
+        self.offers = task.offers
         self._steps = np.zeros(body.size, int)
         self._readings: Readings = {}
         self._sensed: Readings = {}

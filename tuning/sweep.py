@@ -96,7 +96,7 @@ def _conduct(
     search = parse(SearchSettings, given.get("search") or {}, "search")
     space = Space(given, search.space)
     base, examples = space.base, space.check()
-    if search.scheduler != "none" and not (base.stop.steps or base.stop.seconds):
+    if search.scheduler != "none" and not base.stop.used(0, 0, 0):
         raise UserError(f"search.scheduler: {search.scheduler} needs stop.steps or stop.seconds")
     search.space, ledger.cost, ledger.cost_limit = space.dimensions, search.cost, search.cost_limit
     planner, facts = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..algorithms.policy import NetworkPolicy
+from ..algorithms.stored import StoredPolicy
 from ..cluster.experiment import Experiment
 from ..cluster.loop import Pause
 from ..cluster.results import load_policy
@@ -57,12 +57,11 @@ def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
     return Outcome(None, finished, result.last, result.env_steps, result.seconds, cost, solved)
 
 
-def parameter_count(policy: NetworkPolicy) -> float:
-    layers = (name for name in policy.weights if name.endswith((".weight", ".bias")))
-    return sum(policy.weights[name].size for name in layers)
+def parameter_count(policy: StoredPolicy) -> float:
+    return sum(x.size for name, x in policy.arrays().items() if "obs." not in name)
 
 
-def latency(policy: NetworkPolicy) -> float:
+def latency(policy: StoredPolicy) -> float:
     """Seconds for one action from the exported file, on one thread."""
     import onnxruntime
 

@@ -1,0 +1,45 @@
+"""Hand-written controllers. Each is an algorithm, so it can be scored, swept and built upon."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from ..envs.fragment import Fragment
+from .learner import AlgorithmSettings, Learner, LearnerClass, Setup
+from .stored import StoredPolicy
+
+
+class ControllerSettings(AlgorithmSettings):
+    """`rollyard train` scores such a controller once and stores it in a run folder."""
+
+    experiment_defaults = {"envs": 1, "workers": 0}
+    keeps_envs = False
+
+    @abstractmethod
+    def controller(self, setup: Setup) -> StoredPolicy:
+        """Build it. Whatever it adapts while it runs lives in its state."""
+
+    def learner(self) -> LearnerClass:
+        return Fixed
+
+
+class Fixed(Learner):
+    finished = True
+
+    def __init__(self, settings: ControllerSettings, setup: Setup) -> None:
+        self._policy = settings.controller(setup)
+
+    def request(self) -> None:
+        return None
+
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        return {}
+
+    def policy(self) -> StoredPolicy:
+        return self._policy
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Learning from prior knowledge: demonstrations, experts and base controllers."""

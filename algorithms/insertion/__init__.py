@@ -1,0 +1,1 @@
+"""Controllers and learners for contact-rich insertion."""

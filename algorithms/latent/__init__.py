@@ -1,0 +1,1 @@
+"""Learned latent states, and planners in them."""

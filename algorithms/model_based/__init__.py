@@ -1,0 +1,1 @@
+"""Learners that plan on a learned model: PILCO and model-predictive control."""

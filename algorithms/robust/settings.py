@@ -1,0 +1,6 @@
+"""The keys of this family's algorithms."""
+
+from ..learner import AlgorithmSettings
+
+ALGORITHMS: dict[str, type[AlgorithmSettings]] = {}
+POLICIES: dict[str, str] = {}

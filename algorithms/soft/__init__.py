@@ -1,0 +1,1 @@
+"""Controllers for soft continuum arms."""

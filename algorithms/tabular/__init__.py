@@ -1,0 +1,1 @@
+"""Tabular agents and their planners."""

@@ -1,0 +1,1 @@
+"""Trajectory optimization, and learners built on it."""

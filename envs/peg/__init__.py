@@ -1,0 +1,1 @@
+"""Peg-in-hole insertion."""

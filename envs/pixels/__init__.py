@@ -1,0 +1,1 @@
+"""Tasks that are observed through pictures."""

@@ -1,0 +1,1 @@
+"""Soft continuum arms and the snake."""
