@@ -4,22 +4,24 @@ python benchmarks/search.py [CASE ...] [--no-peers]
 """
 
 import argparse
+import json
 import multiprocessing
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from harness import peer, rollyard, show
-from rollyard.cluster import evaluate
+from rollyard.cluster import evaluate, train
 from rollyard.cluster.experiment import read_experiment
 from rollyard.cluster.local_ray import cores
 from rollyard.tracking.files import to_yaml
-from rollyard.tracking.ledger import Ledger, trial_run
+from rollyard.tracking.ledger import Ledger
 from rollyard.tracking.run import Run
 from rollyard.tracking.settings import parse
 from rollyard.tracking.statistics import mean_interval
-from rollyard.tuning.planner import Planner
+from rollyard.tuning import planner as planning
 from rollyard.tuning.settings import SearchSettings
 from rollyard.tuning.space import Space
 from rollyard.tuning.trial import run_job
@@ -36,7 +38,8 @@ QUICK = {
     "eval": {"episodes": 32},
     "stop": {"steps": 36864},
 }
-SECONDS, REPEATS = 6, 20
+# Time for random search to train as many trials as a sweep has by default.
+SECONDS, REPEATS = 20, 20
 
 
 def overhead(options):
@@ -71,12 +74,14 @@ def overhead(options):
 
 def searched_score(keys, seed):
     """One search on one core, without Tune around it. Returns the winner's mean on fresh seeds."""
-    search = parse(SearchSettings, {"seconds": SECONDS, "finalists": 1, "final_seeds": 2} | keys)
+    search = parse(SearchSettings, {"seconds": SECONDS, "finalists": 1, "final_seeds": 3} | keys)
     space = Space(read_experiment(QUICK | {"seed": 1000 * seed}), search.space)
+    # Processor time, so that both searches get the same compute whatever else the machine does.
+    planning.time = SimpleNamespace(time=time.process_time)
     # Loaded before the clock starts, so that the first search in a process is not the shortest.
     space.base.algorithm.learner(), __import__("optuna")
     with tempfile.TemporaryDirectory() as folder:
-        planner = Planner(Run(folder), search, space, Ledger("benchmark"))
+        planner = planning.Planner(Run(folder), search, space, Ledger("benchmark"))
         for job in iter(planner.next_job, None):
             planner.record(job.name, run_job(job, lambda: None))
         return planner.ledger.standings()[0]["return_mean"], len(planner.ledger.trials)
@@ -99,14 +104,23 @@ def quality(options):
     )
 
 
-def structure(_):
+def success(overrides, seed):
     with tempfile.TemporaryDirectory() as folder:
-        result = rollyard("sweep", "arm-structure", "--out", folder)
-        best, run = result["best"], Run(folder)
-        repeats = [t for t in Ledger.read(run).repeats if t.repeats == best["trial"]]
-        rates = [evaluate(trial_run(run, t).path, episodes=1000)["success_rate"] for t in repeats]
-    row = {"weights": best["cost"], "success of each fresh seed, 1,000 episodes": rates}
-    show(f"arm-structure, {result['seconds']:.0f} s", [row | best["overrides"]])
+        keys = {"seed": seed, "workers": 0, "stop.seconds": None, "eval.video": False}
+        train("arm-reach", overrides | keys | {"wandb.mode": "disabled"}, out=folder)
+        return evaluate(folder, episodes=1000)["success_rate"]
+
+
+def structure(options):
+    """The winning network and the default one, both trained as `arm-reach` is."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = options.sweep or rollyard("sweep", "arm-structure", "--out", folder)
+    best = result["best"]
+    rows = [
+        {"network": keys or "default", "success": [success(keys, seed) for seed in range(3)]}
+        for keys in (best["overrides"], {})
+    ]
+    show(f"arm-structure took {result['seconds']:.0f} s to find {best['cost']} weights", rows)
 
 
 CASES = {"overhead": overhead, "quality": quality, "structure": structure}
@@ -115,6 +129,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
     parser.add_argument("--repeats", type=int, default=REPEATS, help="of the paired searches")
+    parser.add_argument(
+        "--sweep", type=lambda path: json.loads(Path(path).read_text()), help="arm-structure's JSON"
+    )
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options = parser.parse_args()
     for case in options.cases or CASES:
