@@ -12,11 +12,11 @@ import numpy as np
 
 from ..envs.batch import BatchEnv
 from ..envs.body import Array, Body, Readings
+from ..envs.kinematics import rotation
 from ..envs.task import TaskEnv
 from ..tracking.errors import UserError
 from .client import Client
 from .faults import LostSight
-from .kinematics import rotation
 from .robot import Robot
 from .settings import RunLimits
 

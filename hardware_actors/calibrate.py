@@ -13,13 +13,13 @@ from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
 from ..envs.body import Array
+from ..envs.kinematics import Skeleton
 from ..tracking.errors import UserError
 from ..tracking.files import replacing
 from .body import RobotBody
 from .device import Device
 from .drivers.base import retried
 from .faults import Fault, LostSight
-from .kinematics import Skeleton
 from .operations import find_robot, guard_status, guarded, release
 from .robot import Robot
 

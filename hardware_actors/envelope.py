@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from ..envs.body import Array
+from ..envs.kinematics import Skeleton, segment_distance
 from ..tracking.errors import UserError, unknown
 from .faults import Fault
-from .kinematics import Skeleton, segment_distance
 from .settings import Limits, RunLimits
 
 JOINT_MARGIN = 0.02

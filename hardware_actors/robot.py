@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..envs.body import Array
+from ..envs.kinematics import Skeleton
 from ..envs.recipe import import_user_object
 from ..tracking.errors import UserError, unknown
 from .drivers.base import Model
@@ -14,7 +15,6 @@ from .drivers.feetech import SO101
 from .drivers.link import BITS_PER_BYTE
 from .drivers.ssc32 import AL5B
 from .envelope import Envelope
-from .kinematics import Skeleton
 from .settings import JointCalibration, RobotFile
 
 MODELS = {"al5b": AL5B, "so101": SO101, "dynamixel": DYNAMIXEL}

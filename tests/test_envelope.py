@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rollyard.envs.arms import ARMS
+from rollyard.envs.kinematics import segment_distance
 from rollyard.hardware_actors.emulators.launch import emulated_robot
 from rollyard.hardware_actors.envelope import tightened
-from rollyard.hardware_actors.kinematics import segment_distance
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import Limits, RunLimits, read_robot_file
 from rollyard.tracking.errors import UserError

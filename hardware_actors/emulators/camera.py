@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from ...envs.body import Array
+from ...envs.kinematics import rotation
 from ..camera import aruco_corners, aruco_dictionary, intrinsics
-from ..kinematics import rotation
 from ..settings import Camera, CameraPose
 
 WIDTH, HEIGHT, RATE = 640, 480, 30

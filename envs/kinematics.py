@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ..envs.body import Array
 from ..tracking.errors import UserError, unknown
+from .body import Array
 
 
 def cross_matrix(axis: Array) -> Array:
