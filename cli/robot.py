@@ -180,7 +180,7 @@ def record(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Record teleoperation, or a gentle sweep of the joints."""
+    """Record teleoperation, or else a smooth motion for `rollyard identify`."""
     from ..hardware_actors.deploy import record
 
     work = partial(record, robot, out, leader=leader, keyboard=keyboard, seconds=seconds)

@@ -32,6 +32,7 @@ class _Joint:
     turn: Array
     """Three matrices, weighted by 1, sin and 1 - cos of the angle: Rodrigues' formula."""
     travel: tuple[float, float]
+    effort: float
 
     @classmethod
     def of(cls, element: ElementTree.Element) -> "_Joint":
@@ -54,6 +55,7 @@ class _Joint:
             vector("origin", "xyz", "0 0 0"),
             yaw @ pitch @ roll @ np.array([np.eye(3), cross, cross @ cross]),
             (low, high) if low < high else (-np.pi, np.pi),
+            float(text("limit", "effort", "0")) or 1e3,  # URDF files write 0 for "no limit"
         )
 
 
@@ -88,6 +90,7 @@ class Skeleton:
         self.tip_link = tip or links[-1]
         self._tip = links.index(self.tip_link)
         self.low, self.high = np.array([turning[name].travel for name in joints]).T
+        self.effort = np.array([turning[name].effort for name in joints])
         self.bones = np.array([(parent, i + 1) for i, (parent, _, _) in enumerate(self._chain)])
 
     def points(self, poses: Array) -> Array:

@@ -116,21 +116,29 @@ class RobotBody(Body):
         self._take(self.guard.request("step", command=self._pose(command[0])))
 
     def _take(self, reply: dict[str, Any]) -> None:
-        if (tip := self._look(NEXT_SIGHT)) is not None:
+        sighting, before = self._look(NEXT_SIGHT), self.raw or reply
+        if "position" in reply:
+            earlier, reply["tip"] = self.robot.skeleton.tip(
+                np.array([before["position"], reply["position"]])
+            )
+        if sighting:
+            seen_at, tip = sighting
+            if "position" in reply and (period := reply["time"] - before["time"]) > 0:
+                # A picture is up to a frame old, and the joints tell how the tip has moved since.
+                tip = tip + (reply["tip"] - earlier) * (reply["time"] - seen_at) / period
             reply["tip"] = tip
-        elif "position" in reply:
-            reply["tip"] = self.robot.skeleton.tip(np.array([reply["position"]]))[0]
-        self.raw = reply | {"duration": reply["time"] - self.raw.get("time", reply["time"])}
+        self.raw = reply | {"duration": reply["time"] - before["time"]}
 
-    def _look(self, wait: float) -> Array | None:
+    def _look(self, wait: float) -> tuple[float, Array] | None:
+        """When the camera last saw the tip, and where in the base's frame."""
         if not (self.tracker and (pose := self.robot.file.calibration.camera)):
             return None
         try:
-            point: Array = rotation(np.array(pose.rotation)) @ self.tracker.look(wait)
+            seen_at, point = self.tracker.look(wait)
         except LostSight:
             self.guard.notify("pause")
             raise
-        return np.asarray(point + pose.position)
+        return seen_at, rotation(np.array(pose.rotation)) @ point + pose.position
 
     def read(self) -> Readings:
         raw = self.raw

@@ -126,7 +126,7 @@ def _sightings(robot: Robot, count: int) -> tuple[Array, Array]:
                     seen = []
                     for _ in range(SIGHTINGS):
                         time.sleep(0.04)
-                        seen.append(body.tracker.look(0.5))
+                        seen.append(body.tracker.look(0.5)[1])
                     status = body.guard.request("status")
                     measured = list(status["readings"].get("position", {}).values())
                     poses.append(measured or status["target"])

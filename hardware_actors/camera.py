@@ -13,14 +13,19 @@ import numpy as np
 from ..envs.body import Array
 from ..tracking.errors import UserError
 from .faults import LostSight
+from .processes import keep_time
 from .settings import Camera
 
+Shot = tuple[float, Array | None]
+"""A picture, if there is one, and its time."""
 PICTURES = (".bmp", ".jpeg", ".jpg", ".png", ".ppm")
 FRESH = 0.12
 """A sighting that is older than this many seconds is not used."""
 FASTEST_TIP = 3.0
 """In m/s. A marker that seems faster is something else of the same colour."""
 COARSE = 4
+ACROSS = np.linspace(-3, 3, 25)
+"""Where the colour is sampled across the ball's edge, in pixels."""
 
 
 def intrinsics(camera: Camera, width: int, height: int) -> Array:
@@ -68,6 +73,20 @@ class Locator:
         patches, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         return max(patches, key=len).reshape(-1, 2) if patches else None
 
+    def _refined(self, picture: Array, edge: Array) -> Array:
+        """The edge to a fraction of a pixel: a tenth of one is millimetres of depth."""
+        outward = edge - edge.mean(axis=0)
+        outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-9
+        places = (edge[:, None] + ACROSS[:, None] * outward[:, None]).astype(np.float32)
+        colours = cv2.remap(
+            picture, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        ).astype(float)
+        # Each sample is a mixture of the colours at the two ends of its line.
+        contrast = colours[:, :1] - colours[:, -1:]
+        share = np.vecdot(colours - colours[:, -1:], contrast) / (np.vecdot(contrast, contrast) + 1)
+        offset = ACROSS[0] + np.trapezoid(share.clip(0, 1), ACROSS)
+        return np.asarray(edge + np.asarray(offset)[:, None] * outward)
+
     def _ball(self, picture: Array, lens: Array) -> Array | None:
         # Searching a small copy first leaves the processor to the control loop.
         small = cv2.resize(picture, None, None, 1 / COARSE, 1 / COARSE, cv2.INTER_NEAREST)
@@ -77,9 +96,7 @@ class Locator:
         right, bottom = COARSE * (rough.max(axis=0) + 3)
         if (edge := self._outline(picture[top:bottom, left:right])) is None or len(edge) < 24:
             return None
-        # An outline runs through the centres of the outermost pixels, a little inside the edge.
-        outward = edge - edge.mean(axis=0)
-        edge = edge + (left, top) + 0.25 * outward / np.linalg.norm(outward, axis=1, keepdims=True)
+        edge = self._refined(picture, edge + np.array([left, top]))
         flat = cv2.undistortPoints(edge[:, None], lens, self._distortion)[:, 0]
         rays = np.column_stack([flat, np.ones(len(flat))])
         rays /= np.linalg.norm(rays, axis=1, keepdims=True)
@@ -113,39 +130,40 @@ class Tracker:
         self._thread = threading.Thread(target=self._follow, args=[pictures], daemon=True)
         self._thread.start()
 
-    def _watch_file(self, path: Path) -> Iterator[Array | None]:
+    def _watch_file(self, path: Path) -> Iterator[Shot]:
         stamp = 0
         while not self._closed.wait(0.01):
             if path.exists() and stamp != (new := path.stat().st_mtime_ns):
                 # The first picture may have been lying there for days.
-                yield cv2.imread(str(path)) if stamp else None
+                age = min(max(time.time() - new / 1e9, 0), FRESH / 2)
+                yield time.monotonic() - age, cv2.imread(str(path)) if stamp else None
                 stamp = new
 
-    def _watch_device(self, capture: Any, source: int | str) -> Iterator[Array | None]:
+    def _watch_device(self, capture: Any, source: int | str) -> Iterator[Shot]:
         while not self._closed.is_set():
             got, picture = capture.read()
             if not got and not self._closed.wait(0.5):
                 capture.open(source)
-            yield picture if got else None
+            yield time.monotonic(), picture if got else None
         capture.release()
 
-    def _follow(self, pictures: Iterator[Array | None]) -> None:
-        for picture in pictures:
-            now, (then, last) = time.monotonic(), self._seen
+    def _follow(self, pictures: Iterator[Shot]) -> None:
+        keep_time(real_time=False)
+        for now, picture in pictures:
+            then, last = self._seen
             point = None if picture is None else self._locate(picture)
-            if point is not None and np.linalg.norm(point - last) < 0.03 + FASTEST_TIP * (
-                now - then
-            ):
+            reach = 0.03 + FASTEST_TIP * (now - then)
+            if point is not None and np.linalg.norm(point - last) < reach:
                 with self._news:
                     self._seen = (now, point)
                     self._news.notify_all()
 
-    def look(self, wait: float) -> Array:
-        """Where the marker is now, in the camera's frame."""
+    def look(self, wait: float) -> tuple[float, Array]:
+        """When the marker was last seen, and where in the camera's frame."""
         with self._news:
             if not self._news.wait_for(lambda: time.monotonic() - self._seen[0] < FRESH, wait):
                 raise LostSight("the camera does not see the marker")
-            return self._seen[1]
+            return self._seen
 
     def close(self) -> None:
         self._closed.set()

@@ -157,7 +157,7 @@ def record(
     seed: int = 0,
     rate: float | None = None,
 ) -> dict[str, Any]:
-    """Record episodes steered by a leader arm or the keyboard, or else a gentle sweep."""
+    """Record episodes steered by a leader arm or the keyboard, or else the `excitation`."""
     _require_counts(episodes, seed)
     found = Robot(find_robot(robot))
     found.check_rate(rate := rate or found.file.rate or USUAL_RATE)
@@ -165,7 +165,7 @@ def record(
         raise UserError("choose either --leader or --keyboard")
     if not 1 <= seconds * rate < math.inf:
         raise UserError(f"--seconds: should be at least one step (got {seconds})")
-    pilot: Pilot = Sweep(found, 1 / rate, seed)
+    pilot: Pilot = Sweep(found, 1 / rate, round(seconds * rate), seed)
     if leader:
         pilot = Leader(found, Robot(find_robot(leader)))
     elif keyboard:

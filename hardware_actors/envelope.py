@@ -51,7 +51,7 @@ class Envelope:
     ) -> None:
         """`travel` is the `[2, joint]` range that the servos themselves allow."""
         self.limits, self.travel, self._skeleton = limits, travel, skeleton
-        self.homing_speed = min(limits.homing_speed, limits.speed)
+        self.speed, self.homing_speed = limits.speed, min(limits.homing_speed, limits.speed)
         low, high = skeleton.low.copy(), skeleton.high.copy()
         for name, span in limits.joints.items():
             if name not in joints:
@@ -91,11 +91,15 @@ class Envelope:
     def _gaps(self, points: Array) -> Array:
         return segment_distance(*(points[:, ends] for ends in self._pairs))
 
-    def excess(self, poses: Array) -> Array:
-        """How far each pose breaks each limit: `[pose, limit]`, zero where it does not."""
+    def excess(self, poses: Array, room: float = 0.0) -> Array:
+        """How far each pose breaks each limit: `[pose, limit]`, zero where it does not.
+
+        The table and the workspace's walls count as `room` metres closer.
+        """
         points = self._skeleton.points(poses)
         moving = points[:, self._moving]
-        outside = np.maximum(self._box[0] - moving, moving - self._box[1]).max(axis=1, initial=0)
+        outside = room + np.maximum(self._box[0] - moving, moving - self._box[1])
+        outside = outside.max(axis=1, initial=0)
         close = self._clearance - self._gaps(points)
         beyond = np.maximum(self.low - poses, poses - self.high)
         return np.asarray(np.concatenate([outside, close, beyond], axis=1).clip(min=0))

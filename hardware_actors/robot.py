@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..envs.body import Array
-from ..envs.kinematics import Skeleton
+from ..envs.kinematics import Skeleton, rotation
 from ..envs.recipe import import_user_object
 from ..tracking.errors import UserError, unknown
 from .drivers.base import Model
@@ -83,6 +83,15 @@ class Robot:
                 "`park` pose inside them in which the arm rests without power"
             )
         return near
+
+    def in_view(self, poses: Array) -> Array:
+        """Whether the marker is well inside a 4:3 picture in each pose. True without a camera."""
+        camera, place = self.file.sensors.camera, self.file.calibration.camera
+        if not (camera and place):
+            return np.ones(len(poses), bool)
+        seen = (self.skeleton.tip(poses) - place.position) @ rotation(np.array(place.rotation))
+        half = math.tan(math.radians(camera.field_of_view) / 2) * np.array([1, 0.75])
+        return np.asarray((np.abs(seen[:, :2]) + 1.5 * camera.size < half * seen[:, 2:]).all(1))
 
     def named(self, values: Array) -> dict[str, float]:
         return dict(zip(self.joints, values.round(3).tolist(), strict=True))

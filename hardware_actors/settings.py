@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -118,6 +118,14 @@ class Sensors(Settings):
     camera: Camera | None = None
 
 
+class Physics(Settings):
+    """What moves behind an emulator of the robot, in place of its URDF in PyBullet."""
+
+    body: str
+    """`stand_in`, or `my_module:factory` for a function that returns a Body."""
+    args: dict[str, Any] = {}
+
+
 class RobotFile(Settings):
     name: Annotated[str, AfterValidator(_plain)]
     model: str
@@ -139,6 +147,7 @@ class RobotFile(Settings):
     limits: Limits = Limits()
     calibration: Calibration = Calibration()
     sensors: Sensors = Sensors()
+    physics: Physics | None = None
     directory: str = "."
     """Where the module of your own model is."""
 

@@ -1,5 +1,6 @@
 """Ways to steer a robot's joints for a recording, and the task that they steer in."""
 
+import itertools
 import os
 import select
 import sys
@@ -17,6 +18,7 @@ from ..envs.body import Array, Readings
 from ..envs.task import Task
 from ..tracking.errors import UserError
 from .device import Device
+from .excitation import excitation
 from .faults import BadReply
 from .guard import SILENCE
 from .robot import Robot
@@ -51,21 +53,20 @@ class Pilot(ABC):
 
 
 class Sweep(Pilot):
-    """Slow sines of unrelated frequencies around zero, which show how each servo follows."""
+    """The excitation for identification. Each episode has one of its own."""
 
-    def __init__(self, robot: Robot, dt: float, seed: int) -> None:
+    def __init__(self, robot: Robot, dt: float, steps: int, seed: int) -> None:
         super().__init__(robot)
-        self._dt, self._rng = dt, np.random.default_rng(seed)
+        self._motions = (
+            excitation(robot, (steps + 1) * dt, dt, number) for number in itertools.count(seed)
+        )
 
     def start(self) -> Array:
-        self._time = 0.0
-        self._rates = self._rng.uniform((0.5, 2), (1.5, 4), (len(self.robot.joints), 2))
-        return super().start()
+        self._poses = iter(next(self._motions))
+        return np.asarray(next(self._poses))
 
     def steer(self, targets: Array) -> Array:
-        self._time += self._dt
-        pose: Array = np.sin(self._rates * self._time) @ (0.3, 0.1)
-        return pose
+        return np.asarray(next(self._poses))
 
 
 class Keyboard(Pilot):

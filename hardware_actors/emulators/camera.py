@@ -11,9 +11,7 @@ from ...envs.kinematics import rotation
 from ..camera import aruco_corners, aruco_dictionary, intrinsics
 from ..settings import Camera, CameraPose
 
-WIDTH, HEIGHT, RATE = 640, 480, 30
-FINE = 4
-"""The ball is drawn this much larger and shrunk, which gives its edge a real camera's blur."""
+WIDTH, HEIGHT, GREY = 640, 480, 190
 
 
 class EmulatedCamera:
@@ -21,7 +19,7 @@ class EmulatedCamera:
         self._settings, self._path = settings, path
         self._rotation, self._position = rotation(np.array(pose.rotation)), np.array(pose.position)
         self._lens = intrinsics(settings, WIDTH, HEIGHT)
-        self._background = np.full((HEIGHT, WIDTH, 3), 190, np.uint8)
+        self._background = np.full((HEIGHT, WIDTH, 3), GREY, np.uint8)
         self.covered = False
 
     def shoot(self, tip: Array) -> None:
@@ -49,14 +47,15 @@ class EmulatedCamera:
         right, bottom = np.clip(rim.max(axis=0) + 3, (left + 1, top + 1), (WIDTH, HEIGHT)).astype(
             int
         )
-        patch = np.full((FINE * (bottom - top), FINE * (right - left), 3), 190, np.uint8)
+        down, along = np.mgrid[top:bottom, left:right]
+        rays = np.stack([along, down, np.ones_like(down)], axis=-1) @ np.linalg.inv(self._lens).T
+        angle = np.arccos((rays @ axis / np.linalg.norm(rays, axis=-1)).clip(-1, 1))
+        # The share of each pixel that the ball covers gives its edge a real camera's blur.
+        per_pixel = np.hypot(*np.gradient(angle)) if min(angle.shape) > 1 else 0
+        covered = (0.5 + (math.atan(spread) - angle) / (per_pixel + 1e-12)).clip(0, 1)
         hsv = np.array([[[self._settings.hue / 2, 255, 200]]], np.uint8)
-        colour = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)[0, 0].tolist()
-        outline = np.rint(16 * (FINE * (rim - (left, top) + 0.5) - 0.5)).astype(np.int32)
-        cv2.fillConvexPoly(patch, outline, colour, shift=4)
-        picture[top:bottom, left:right] = cv2.resize(
-            patch, (right - left, bottom - top), interpolation=cv2.INTER_AREA
-        )
+        colour = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)[0, 0].astype(float)
+        picture[top:bottom, left:right] = np.rint(GREY + covered[..., None] * (colour - GREY))
 
     def _square(self, picture: Array, point: Array) -> None:
         side = 60

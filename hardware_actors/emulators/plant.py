@@ -1,14 +1,18 @@
-"""The physics behind an emulator: servos that lag, sag, stall, warm up and go limp."""
+"""The physics behind an emulator: servos that ramp, stall, warm up and go limp."""
 
+import inspect
 import time
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...envs.body import Array
-from ...envs.bullet import BulletBody, Servo
+from ...envs.body import Array, Body
+from ...envs.recipe import import_user_object
+from ...tracking.errors import UserError
 from ..robot import Robot
+from ..settings import Physics
 
 STEP = 0.01
 FRICTION = 0.12
@@ -18,25 +22,38 @@ STALL_ERROR = 0.15
 COMPLIANCE, SMOOTHING = 0.02, 0.1
 """A joint yields by this many rad/(N m), to a torque that is averaged over about ten steps."""
 AMBIENT, STALL_RISE, THERMAL_SECONDS = 25.0, 120.0, 400.0
+BODIES = {"stand_in": "rollyard.envs.stand_in:stand_in"}
 _FIRST = np.zeros(1, int)
 
 
-class Plant:
-    """Angles in its methods are the servos' own. Those in its log are the model's."""
+def make_body(physics: Physics, robot: Robot) -> Body:
+    """The body that a robot file names, if it can be this robot."""
+    path = BODIES.get(physics.body, physics.body)
+    if ":" not in path:
+        raise UserError(f"physics.body: should be {', '.join(BODIES)} or module:factory")
+    factory = import_user_object(path, Path(robot.file.directory), "physics.body")
+    try:
+        inspect.signature(factory).bind(**physics.args)
+    except TypeError as error:
+        raise UserError(f"physics.args: {physics.body}: {error}") from None
+    body = factory(**physics.args)
+    if not (isinstance(body, Body) and body.size == 1 and body.takes_positions):
+        raise UserError(f"physics.body: {path} should give one Body that takes joint angles")
+    if body.joints != robot.joints:
+        raise UserError(f"physics.body: its joints are {body.joints}, not {robot.joints}")
+    return body
 
-    def __init__(self, robot: Robot) -> None:
-        self._gain, self._zero = robot.gain, robot.zero
-        servo = Servo(lag=0.04)
-        self._body = BulletBody(
-            robot.urdf,
-            dt=STEP,
-            substeps=1,
-            joints=robot.joints,
-            tip=robot.skeleton.tip_link,
-            servo=servo,
-        )
+
+class Plant:
+    """Any body behind the servos. It does its own lag and sag, and stays put without power.
+
+    Angles in the methods are the servos' own. Those in the log are the model's.
+    """
+
+    def __init__(self, robot: Robot, body: Body) -> None:
+        self._gain, self._zero, self._body = robot.gain, robot.zero, body
         self.low, self.high = robot.skeleton.low, robot.skeleton.high
-        self._full_torque = self._body.parameters["max_torque"].nominal
+        self._full_torque = robot.skeleton.effort
         count = len(robot.joints)
         self.powered, self.blocked = np.zeros((2, count), bool)
         self.temperature, self.load = np.full(count, AMBIENT), np.zeros(count)
@@ -49,6 +66,10 @@ class Plant:
     def place(self, pose: Array) -> None:
         """Put the arm somewhere, as a hand would."""
         self._body.reset(_FIRST, pose[None])
+        self._command = pose
+        self._read()
+
+    def _read(self) -> None:
         self.readings = {name: row[0] for name, row in self._body.read().items()}
 
     def own(self, pose: Array) -> Array:
@@ -83,21 +104,50 @@ class Plant:
         self.note(kind, pose=self._goal.tolist(), speed=self._speed.tolist())
 
     def advance(self) -> None:
-        now = time.monotonic()
+        now, dt = time.monotonic(), self._body.dt
         # After a long pause of the machine the world skips ahead, to stay responsive.
-        self._time = max(self._time, now - 20 * STEP)
-        while self._time + STEP / 2 <= now:
-            self._time += STEP
-            self._step()
+        self._time = max(self._time, now - 20 * dt)
+        while self._time + dt / 2 <= now:
+            self._time += dt
+            self._step(dt)
 
-    def _step(self) -> None:
-        before, reach = self.readings["position"], self._speed * STEP
+    def _step(self, dt: float) -> None:
+        before, reach = self.readings["position"], self._speed * dt
         self._setpoint += np.clip(self._goal - self._setpoint, -reach, reach)
+        self._move(self.powered & ~self.blocked)
+        self._strain += SMOOTHING * (self.readings.get("torque", 0) - self._strain)
+        effort = (self._strain / self._full_torque).clip(-1, 1)
+        stalled = ((self._setpoint - before) / STALL_ERROR).clip(-1, 1)
+        self.load = np.where(self.blocked, stalled, effort) * self.powered * np.sign(self._gain)
+        heat = AMBIENT + STALL_RISE * self.load**2 - self.temperature
+        self.temperature += heat * dt / THERMAL_SECONDS
+
+    def _move(self, free: Array) -> None:
+        """Advance the body, in which only the joints that are `free` follow their setpoints."""
+        if free.any():
+            self._command = np.where(free, self._setpoint, self._command)
+            self._body.step(self._command[None])
+            self._read()
+        else:
+            self.readings |= {"velocity": np.zeros(len(free))}
+
+
+class BulletPlant(Plant):
+    """The robot's own URDF in PyBullet, with servos that lag, sag, and fall when limp."""
+
+    def __init__(self, robot: Robot) -> None:
+        from ...envs.bullet import BulletBody, Servo
+
+        options: dict[str, Any] = {"joints": robot.joints, "tip": robot.skeleton.tip_link}
+        body = BulletBody(robot.urdf, dt=STEP, substeps=1, servo=Servo(lag=0.04), **options)
+        super().__init__(robot, body)
+
+    def _move(self, free: Array) -> None:
+        before = self.readings["position"]
         torque = np.where(self.powered | self.blocked, 1, FRICTION) * self._full_torque
         self._body.set("max_torque", _FIRST, torque[None])
-        free = self.powered & ~self.blocked
         self._body.step(np.where(free, self._setpoint - COMPLIANCE * self._strain, before)[None])
-        self.readings = {name: row[0] for name, row in self._body.read().items()}
+        self._read()
         if not free.all():
             # A motor cannot quite stand in for friction, which does not creep.
             held = self.blocked | (~free & (np.abs(self.readings["torque"]) < 0.99 * torque))
@@ -105,9 +155,8 @@ class Plant:
             velocity = np.where(held, 0, self.readings["velocity"])
             self._body.reset(_FIRST, pose[None], velocity[None])
             self.readings |= {"position": pose, "velocity": velocity}
-        self._strain += SMOOTHING * (self.readings["torque"] - self._strain)
-        effort = self._strain / self._full_torque
-        stalled = ((self._setpoint - before) / STALL_ERROR).clip(-1, 1)
-        self.load = np.where(self.blocked, stalled, effort) * self.powered * np.sign(self._gain)
-        heat = AMBIENT + STALL_RISE * self.load**2 - self.temperature
-        self.temperature += heat * STEP / THERMAL_SECONDS
+
+
+def make_plant(robot: Robot) -> Plant:
+    physics = robot.file.physics
+    return Plant(robot, make_body(physics, robot)) if physics else BulletPlant(robot)

@@ -21,7 +21,7 @@ from ..robot import Robot
 from ..settings import RobotFile
 from .base import Emulator
 from .launch import CAMERA_POSE, picture_path
-from .plant import Plant
+from .plant import make_plant
 from .wire import Wire
 
 IDLE = 1 / 30
@@ -42,7 +42,7 @@ class Bench:
             raise unknown("quirk", name, firmware.quirks)
         if link.exists():
             raise UserError(f"{link} already exists")
-        self._plant = Plant(robot)
+        self._plant = make_plant(robot)
         self._firmware: Emulator = firmware(robot, self._plant, quirks)
         self._camera = None
         if file.sensors.camera:
