@@ -38,9 +38,13 @@ def _describe_training(result: dict[str, Any]) -> str:
     cause = (
         "Finished" if result["stopped_by"] == "learner" else f"Reached stop.{result['stopped_by']}"
     )
+    label = {"simulator": "Best evaluation", "robot": "Best evaluation on the robots"}.get(
+        result["scored_on"], "The robots' last training episodes"
+    )
+    scores = describe_scores(result["best"]) if result["best"] else "none has ended"
     return (
         f"{cause} after {result['env_steps']:,} steps{real} and "
-        f"{result['seconds']:.0f} s.\nBest evaluation: {describe_scores(result['best'])}\n"
+        f"{result['seconds']:.0f} s.\n{label}: {scores}\n"
         f"Run folder: {result['run']}"
     )
 

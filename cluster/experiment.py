@@ -43,6 +43,8 @@ class EvalSettings(Settings):
     """The randomization to evaluate under. By default, the training's."""
     env_args: dict[str, Any] | None = None
     """The environment's arguments in evaluation. By default, the training's."""
+    robot: bool = False
+    """With `envs: 0`, evaluate on the robots. Otherwise their training episodes are the score."""
     video: bool = True
     """Record `video.mp4` of the best policy when training ends."""
 
@@ -81,8 +83,8 @@ class Experiment(Settings):
     """The learner and its settings."""
     policy: PolicySettings
     """The networks."""
-    envs: Annotated[int, Field(ge=1, le=1_000_000)] = 64
-    """Environments, in total over all workers."""
+    envs: Annotated[int, Field(ge=0, le=1_000_000)] = 64
+    """Simulated environments, in total over all workers. With 0, only `robots` give data."""
     workers: Whole | Literal["auto"] = "auto"
     """Ray actors that step the environments. `auto` is one a core. With 0, Ray never starts."""
     threads: Count | Literal["auto"] = "auto"
@@ -128,13 +130,32 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.envs:
+            if not self.robots:
+                raise ValueError("envs: 0 trains on robots alone, so `robots` has to name one")
+            if self.eval.robot and self.stop.score is not None and not self.eval.every:
+                raise ValueError("eval.every: stop.score needs this when robots evaluate")
+            self.workers = 0
+        elif self.eval.robot:
+            raise ValueError("eval.robot: this needs `envs: 0`. Use `rollyard eval RUN --robot`")
         if self.workers != "auto" and self.workers > self.envs:
             raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
-        if self.robots and self.workers == 0:
+        if self.robots and self.envs and self.workers == 0:
             raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
         if self.stop == StopSettings():
             self.stop.steps = DEFAULT_STEPS
         return self
+
+    @property
+    def learner_envs(self) -> int:
+        """How many environments answer the learner's requests: `Setup.envs`."""
+        return self.envs or len(self.robots)
+
+    @property
+    def scored_on(self) -> Literal["simulator", "robot", "robot training episodes"]:
+        if self.envs:
+            return "simulator"
+        return "robot" if self.eval.robot else "robot training episodes"
 
     def recipe(self, evaluation: bool = False) -> EnvRecipe:
         keys = self.pinned_evaluation() if evaluation else self.to_dict()

@@ -22,6 +22,7 @@ from ..tracking.statistics import means
 from .experiment import Experiment
 from .interrupts import Interrupts
 from .pool import Pool
+from .worker import Episodes, joined
 
 if TYPE_CHECKING:
     from .robots import Robots
@@ -49,6 +50,8 @@ class Counters:
     """Its figures."""
     unscored: bool = False
     """Whether there has been an update since."""
+    recent_episodes: Episodes = field(default_factory=dict)
+    """The last `eval.episodes` training episodes, where those stand in for an evaluation."""
     robots: dict[str, Any] = field(default_factory=dict)
     """How many steps of each robot's recording were used and dropped."""
 
@@ -82,6 +85,7 @@ class Training:
         """The best evaluation so far."""
         self._interrupts = Interrupts()
         self._sound = True
+        self._evaluates = experiment.scored_on != "robot training episodes"
         self._origin = time.perf_counter() - counters.seconds
         self._saved_at, self._next_evaluation_at = counters.seconds, 0.0
         self._dropped_before = counters.dropped_steps
@@ -89,8 +93,11 @@ class Training:
     def finished(self) -> str | None:
         """The `stop` key that has been reached, if any."""
         stop, now = self.experiment.stop, self.counters
+        played = len(now.recent_episodes.get("return", ()))
+        # One lucky training episode must not end the run.
+        trusted = self._evaluates or played >= self.experiment.eval.episodes
         reached = {
-            "score": now.evaluation.get("return_mean"),
+            "score": now.evaluation.get("return_mean") if trusted else None,
             "steps": now.env_steps,
             "updates": now.updates,
             "seconds": now.seconds,
@@ -111,9 +118,9 @@ class Training:
                 with self._robots.moving() if self._robots else nullcontext():
                     while not self.finished():
                         self.iterate()
-                # Training may have been cut short between its last update and that one's score.
-                if self.counters.unscored or not self.counters.evaluation:
-                    self._log(self._evaluate())
+                    # Training may have been cut short between its last update and its score.
+                    if self._evaluates and (self.counters.unscored or not self.counters.evaluation):
+                        self._log(self._evaluate())
             finally:
                 left_over = sum(request.steps or 0 for request in self.pool.pending)
                 self.counters.dropped_steps += left_over * self.experiment.envs
@@ -125,18 +132,22 @@ class Training:
         counters, began = self.counters, self._clock()
         self._fill_queue()
         newest = self.pool.pending[-1] if self.pool.pending else None
-        fragments = self.pool.collect() if newest else []
-        row: Row = {}
+        patience = (self.experiment.stop.seconds or inf) - began
+        if (fragments := self.pool.collect(patience) if newest else []) is None:
+            counters.seconds = self._clock()
+            return
+        row: Row | None = None
         try:
             with self._interrupts.held():
-                fragments += self._robots.exchange(newest) if self._robots and newest else []
+                if self._robots and newest and self.experiment.envs:
+                    fragments += self._robots.exchange(newest)
                 row = self._learn(fragments)
             self._paused = self._at_pause() or time.time() >= self._pause.deadline
-            if self.finished() or self._evaluation_due():
+            if self._evaluates and (self.finished() or self._evaluation_due()):
                 row |= self._evaluate()
         finally:
             # An update that counts has its row, also if an interrupt or an error follows it.
-            if row:
+            if row is not None:
                 counters.seconds = self._clock()
                 rate = sum(fragment.steps for fragment in fragments) / (counters.seconds - began)
                 self._log(row | {"steps_per_second": round(rate, 1)})
@@ -205,11 +216,21 @@ class Training:
         counters.updates += 1
         counters.unscored = True
         counters.seconds = self._clock()
-        return {"updates": counters.updates, **figures}
+        if not self._evaluates:
+            self._score_training(fragments)
+        return dict(figures)
+
+    def _score_training(self, fragments: Sequence[Fragment]) -> None:
+        counters, count = self.counters, self.experiment.eval.episodes
+        episodes = joined([counters.recent_episodes, *(f.episodes for f in fragments)])
+        counters.recent_episodes = {name: values[-count:] for name, values in episodes.items()}
+        counters.evaluation = means(counters.recent_episodes)
 
     def _evaluation_due(self) -> bool:
         counters, budget = self.counters, self.experiment.stop.steps
         gap: float | None = self.experiment.eval.every
+        if not gap and self.experiment.eval.robot:
+            return False
         if not gap and budget:
             # Counted in steps, so that a run with a step budget also repeats its best checkpoint.
             gap = min(budget / 10, counters.evaluation_steps / EVALUATION_SHARE)
@@ -220,7 +241,8 @@ class Training:
     def _conditions(self) -> dict[str, Any]:
         """What makes two scores comparable."""
         pinned = self.experiment.pinned_evaluation()
-        return {key: pinned[key] for key in ("seed", "episodes", "randomize", "env_args")}
+        place = {} if self.experiment.envs else {"scored_on": self.experiment.scored_on}
+        return {key: pinned[key] for key in ("seed", "episodes", "randomize", "env_args")} | place
 
     def _score(self, policy: StoredPolicy) -> dict[str, float]:
         settings = self.experiment.eval
@@ -249,9 +271,11 @@ class Training:
             state = read_state(self.run.checkpoints.best)
             self.best = state["evaluation"]
             if state["conditions"] != self._conditions():
-                policy = restore_policy(state["policy"], Path(self.experiment.directory))
-                self._keep_as_best(policy, state["evaluation"] | self._score(policy))
-                self.counters.evaluation = {}
+                self.best, self.counters.evaluation = None, {}
+                # Robots' time is not spent on scoring an old policy again.
+                if self.experiment.envs:
+                    policy = restore_policy(state["policy"], Path(self.experiment.directory))
+                    self._keep_as_best(policy, state["evaluation"] | self._score(policy))
 
     def save(self) -> None:
         with self._interrupts.held():
@@ -260,6 +284,11 @@ class Training:
                 "policy": self.learner.policy().state(),
                 "learner": self.learner.state(),
             }
+            if not self._evaluates:
+                # Episodes of several exploring policies cannot rank them, so the newest stands.
+                scores = self.counters.evaluation
+                figures = {"env_steps": self.counters.env_steps, **scores} if scores else {}
+                self._keep_as_best(self.learner.policy(), figures)
             keep = self.experiment.checkpoints.keep
             self.run.checkpoints.save(self.counters.env_steps, state, keep)
             self._saved_at = self.counters.seconds

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from ..algorithms.learner import Request
@@ -37,8 +38,11 @@ class Pool(ABC):
         self.pending.append(request)
 
     @abstractmethod
-    def collect(self) -> list[Fragment]:
-        """The answer to the oldest request, in the order of the environments."""
+    def collect(self, patience: float = inf) -> list[Fragment] | None:
+        """The answer to the oldest request, in the order of the environments.
+
+        A pool that may have to wait for a person gives None after `patience` seconds.
+        """
 
     @abstractmethod
     def evaluate(self, policy: Policy, seeds: Sequence[int]) -> Episodes: ...
@@ -55,7 +59,7 @@ class LocalPool(Pool):
         self._worker = Worker(assignment)
         self._worker.start()
 
-    def collect(self) -> list[Fragment]:
+    def collect(self, patience: float = inf) -> list[Fragment]:
         return [self._worker.sample(self.pending.popleft())]
 
     def evaluate(self, policy: Policy, seeds: Sequence[int]) -> Episodes:
@@ -131,7 +135,7 @@ class RayPool(Pool):
         for actor, calls in zip(self._actors, self._calls, strict=True):
             calls.append(actor.sample.remote(request))
 
-    def collect(self) -> list[Fragment]:
+    def collect(self, patience: float = inf) -> list[Fragment]:
         indices = range(len(self._actors))
         fragments = [self._result(index, lambda i: self._calls[i][0]) for index in indices]
         self.pending.popleft()

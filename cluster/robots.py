@@ -1,60 +1,37 @@
-"""A run's robots, as the training loop sees them. It never waits for one."""
+"""A run's robots, as the training loop sees them: their leases, steps and accounts."""
 
 import logging
 import select
 import signal
 import socket
-import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from ..algorithms.learner import Request
 from ..envs.fragment import Fragment, joined_steps
 from ..envs.recording import Journal, load_recording, step_line
 from ..hardware_actors.actor import Delivery, Order, RobotActor
-from ..hardware_actors.envelope import Envelope, tightened
-from ..hardware_actors.operations import find_robot, guarded, require_armed
+from ..hardware_actors.operations import guarded
 from ..hardware_actors.processes import this_process
-from ..hardware_actors.robot import Robot
-from ..hardware_actors.rollout import reason_for, task_for
-from ..hardware_actors.settings import EMULATED, RobotFile, is_file
-from ..tracking.errors import TrainingError, UserError, unknown
+from ..hardware_actors.rollout import reason_for
+from ..hardware_actors.settings import EMULATED
+from ..tracking.errors import TrainingError
 from ..tracking.run import Row, Run
 from .experiment import Experiment
-from .serve import resource
+from .robot_places import local_files, served
 
 log = logging.getLogger("rollyard")
-BEAT_SECONDS, START_SECONDS, FINISH_SECONDS, HANDOVER_SECONDS = 0.2, 120, 10, 2
+BEAT_SECONDS, START_SECONDS, FINISH_SECONDS = 0.2, 120, 10
 RECENT_EPISODES = 10
 RECORDINGS = "train-[0-9][0-9][0-9]-*.jsonl"
 MEASURES = {"return": "episode_return", "success": "success_rate", "error": "error_mean"}
-
-
-def local_files(experiment: Experiment, address: str | None) -> dict[int, RobotFile]:
-    """The robots on this machine, by their place in `robots`, if the run can use them all."""
-    usable = bool(experiment.algorithm.robot_steps)
-    experiment.algorithm.require(usable, "whole episodes at once, which robots cannot give it")
-    files = {
-        index: find_robot(entry, index)
-        for index, entry in enumerate(experiment.robots)
-        if is_file(entry) or entry.startswith(f"{EMULATED}:") or not (address or _offered(entry))
-    }
-    names = [files[i].name if i in files else name for i, name in enumerate(experiment.robots)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise UserError(f"robots: {name} is listed twice")
-    for file in files.values():
-        task_for(robot := Robot(file), experiment.recipe())
-        Envelope(robot.skeleton, robot.joints, tightened(file.limits, experiment.robot_limits))
-        require_armed(file)
-    return files
 
 
 @dataclass
@@ -68,6 +45,10 @@ class _Member:
     episodes: dict[str, list[float]] = field(default_factory=dict)
     gap: bool = False
 
+    def note(self, step: Fragment) -> None:
+        for key, values in step.episodes.items():
+            self.episodes[key] = (self.episodes.get(key, []) + values)[-RECENT_EPISODES:]
+
 
 class Robots:
     """`ledger` goes into checkpoints: how many steps of each recording were used and dropped."""
@@ -80,7 +61,7 @@ class Robots:
         self._recovered = list(self._recover())
 
     def _account(self, recording: Path, source: str) -> dict[str, Any]:
-        blank = {"source": source, "used": 0, "dropped": 0, "left": 0}
+        blank = {"source": source, "used": 0, "dropped": 0, "left": 0, "evaluated": 0}
         account: dict[str, Any] = self.ledger.setdefault(recording.name, blank)
         return account
 
@@ -88,9 +69,8 @@ class Robots:
         """The steps that reached the disk but not the last checkpoint."""
         for path in sorted(self._folder.glob(RECORDINGS)):
             seen = self.ledger.get(path.name, {})
-            for episode in load_recording(
-                path, seen.get("used", 0) + seen.get("dropped", 0)
-            ).episodes:
+            settled = sum(seen.get(key, 0) for key in ("used", "dropped", "evaluated"))
+            for episode in load_recording(path, settled).episodes:
                 account = self._account(path, episode.source)
                 account["left"] = 0
                 if self._any_age:
@@ -115,7 +95,7 @@ class Robots:
         for index, entry in enumerate(experiment.robots):
             name = files[index].name if index in files else entry
             source = f"{EMULATED}-{index}" if entry.startswith(f"{EMULATED}:") else name
-            place = {"scheduling_strategy": here} if index in files else _served(name)
+            place = {"scheduling_strategy": here} if index in files else served(name)
             order = Order(
                 name,
                 source,
@@ -137,13 +117,20 @@ class Robots:
                 raise TrainingError(f"{member.order.name} did not start: {error}") from None
             member.call = None
 
-    def exchange(self, request: Request) -> list[Fragment]:
-        """Send the robots the newest policy, and give the steps that have arrived."""
-        fragments = []
-        for account, episode in self._recovered:
+    @property
+    def sources(self) -> list[str]:
+        return [member.order.source for member in self._members]
+
+    def recovered(self) -> list[Fragment]:
+        """Once, the recorded episodes that the checkpoint missed."""
+        found, self._recovered = self._recovered, []
+        for account, episode in found:
             account["used"] += episode.steps
-            fragments.append(episode)
-        self._recovered, self._version = [], self._version + 1
+        return [episode for _, episode in found]
+
+    def exchange(self, request: Request) -> list[Fragment]:
+        """Send the robots the newest policy, and give the steps that have arrived, at once."""
+        fragments, self._version = self.recovered(), self._version + 1
         for member in self._members:
             if member.call and (delivery := self._receive(member, 0)):
                 fragments += self._usable(member, delivery.steps, request.steps or 1)
@@ -151,7 +138,48 @@ class Robots:
                 member.call = member.actor.exchange.remote(request.policy, self._version)
         return fragments
 
-    def _receive(self, member: _Member, timeout: float) -> Delivery | None:
+    def ask(
+        self,
+        requests: Sequence[Request],
+        purpose: Literal["used", "evaluated"],
+        deadline: float = inf,
+    ) -> list[list[Fragment]] | None:
+        """Give the first robots a request each, and wait for their steps or for the deadline."""
+        members, self._version = self._members[: len(requests)], self._version + 1
+        steps: list[list[Fragment]] = [[] for _ in members]
+        for member, request in zip(members, requests, strict=True):
+            member.actor.ask.remote(replace(request, version=self._version))
+        waiting = dict(enumerate(members))
+        while waiting:
+            if time.monotonic() > deadline:
+                return None
+            for member in waiting.values():
+                member.call = member.call or member.actor.report.remote()
+            for index, member in list(waiting.items()):
+                delivery = self._receive(member, BEAT_SECONDS)
+                if not member.actor:
+                    raise TrainingError(f"the run cannot go on without {member.order.source}")
+                if delivery:
+                    self._own(member)["left"] += len(delivery.steps)
+                    steps[index] += [s for s in delivery.steps if s.version == self._version]
+                    if delivery.answered == self._version:
+                        del waiting[index]
+        for member, request, own in zip(members, requests, steps, strict=True):
+            if request.steps is None:
+                # An episode that a fault cut short was played again.
+                del own[: max(at for at, step in enumerate(own) if step.fresh)]
+            account = self._own(member)
+            account[purpose] += len(own)
+            account["dropped"] += account["left"] - len(own)
+            account["left"] = 0
+            for step in own if purpose == "used" else ():
+                member.note(step)
+        return steps
+
+    def _own(self, member: _Member) -> dict[str, Any]:
+        return self._account(member.order.recording, member.order.source)
+
+    def _receive(self, member: _Member, timeout: float, ending: bool = False) -> Delivery | None:
         import ray
 
         name = member.order.source
@@ -160,7 +188,7 @@ class Robots:
                 return None
             delivery: Delivery = ray.get(member.call)
         except ray.exceptions.RayError:
-            log.warning("the actor of %s died, and the run goes on without that robot", name)
+            log.warning("the actor of %s died, and that robot has left the run", name)
             member.actor = member.call = None
             member.counts["faults"] = member.counts.get("faults", 0) + 1
             return None
@@ -170,17 +198,16 @@ class Robots:
             member.copy.append(b"".join(map(step_line, delivery.steps)))
         for note in delivery.notes:
             log.warning("%s", note)
-        if delivery.failure and not timeout:
+        if delivery.failure and not ending:
             raise TrainingError(f"{name} stopped: {delivery.failure}")
         return delivery
 
     def _usable(self, member: _Member, steps: list[Fragment], length: int) -> list[Fragment]:
         """Unbroken runs of the steps that the learner can use, no longer than a simulator's."""
-        account = self._account(member.order.recording, member.order.source)
+        account = self._own(member)
         runs: list[list[Fragment]] = []
         for step in steps:
-            for key, values in step.episodes.items():
-                member.episodes[key] = (member.episodes.get(key, []) + values)[-RECENT_EPISODES:]
+            member.note(step)
             if not self._any_age and self._version - step.version > self._experiment.robot_lag:
                 account["dropped"] += 1
                 member.gap = True
@@ -192,12 +219,16 @@ class Robots:
             runs[-1].append(step)
         return [joined_steps(run) for run in runs]
 
-    def totals(self) -> tuple[int, int]:
-        """The steps that were used, and the others."""
-        return self._total("used"), self._total("dropped") + self._total("left")
+    def totals(self) -> dict[str, int]:
+        """Every recorded step is in one of these."""
+        return {
+            "robot_steps": self._total("used"),
+            "robot_dropped_steps": self._total("dropped") + self._total("left"),
+            "robot_eval_steps": self._total("evaluated"),
+        }
 
     def _total(self, key: str, source: str | None = None) -> int:
-        return sum(a[key] for a in self.ledger.values() if source in (None, a["source"]))
+        return sum(a.get(key, 0) for a in self.ledger.values() if source in (None, a["source"]))
 
     def figures(self, env_steps: int) -> Row:
         """Totals as `robot_...`, and with several robots each one's as `robot/NAME/...`."""
@@ -213,6 +244,8 @@ class Robots:
             "steps": self._total("used", source),
             "dropped_steps": self._total("dropped", source),
         }
+        if self._experiment.eval.robot:
+            row["eval_steps"] = self._total("evaluated", source)
         for member in members:
             row |= {key: row.get(key, 0) + count for key, count in member.counts.items()}
         for key, name in MEASURES.items():
@@ -259,12 +292,12 @@ class Robots:
     def _finish(self) -> None:
         """End the leases. The steps that were still under way are on disk for a `resume`."""
         for member in self._members:
-            account = self._account(member.order.recording, member.order.source)
+            account = self._own(member)
             last = member.actor and member.actor.finish.remote()
             complete = True
             for call in filter(None, (member.call, last)):
                 member.call = call
-                delivery = self._receive(member, FINISH_SECONDS)
+                delivery = self._receive(member, FINISH_SECONDS, ending=True)
                 account["left"] += len(delivery.steps) if delivery else 0
                 complete &= delivery is not None
             if member.copy:
@@ -281,26 +314,3 @@ class Robots:
                 with suppress(ray.exceptions.RayError):
                     ray.get(member.actor.finish.remote(), timeout=FINISH_SECONDS)
                 ray.kill(member.actor)
-
-
-def _offered(name: str) -> bool:
-    """Whether a cluster that this process has already joined, as a trial has, serves the robot."""
-    ray = sys.modules.get("ray")
-    return bool(ray and ray.is_initialized() and resource(name) in ray.cluster_resources())
-
-
-def _served(name: str) -> dict[str, Any]:
-    """Ray would wait for ever for a resource that is missing or taken."""
-    import ray
-
-    if resource(name) not in (offered := ray.cluster_resources()):
-        prefix = resource("")
-        served = [key.removeprefix(prefix) for key in offered if key.startswith(prefix)]
-        raise UserError(f"robots: {unknown('served robot', name, served)}")
-    # Ray takes a moment to notice that the last run has let go.
-    deadline = time.monotonic() + HANDOVER_SECONDS
-    while resource(name) not in ray.available_resources():
-        if time.monotonic() > deadline:
-            raise UserError(f"robots: {name} is leased to another run")
-        time.sleep(0.05)
-    return {"resources": {resource(name): 1}, "scheduling_strategy": "DEFAULT"}

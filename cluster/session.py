@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
@@ -29,6 +29,9 @@ from .pool import LocalPool, Pool, RayPool
 from .results import export, record_video
 from .worker import Assignment
 
+if TYPE_CHECKING:
+    from .robots import Robots
+
 log = logging.getLogger("rollyard")
 MAX_AUTO_THREADS = 4
 
@@ -48,6 +51,9 @@ class Result:
     robot_steps: int = 0
     robot_dropped_steps: int = 0
     """Too old for the learner, or under way when training stopped. All are in the recordings."""
+    robot_eval_steps: int = 0
+    scored_on: str = "simulator"
+    """Where `best` and `last` come from. Without simulators: `robot` or its training episodes."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ def train_trial(experiment: Experiment, run: Run, pause: Pause, on_progress: Lis
     """Start or continue a run up to a pause. W&B, the export and the report are left out."""
     with run.locked():
         spec, files = inspect(experiment)
-        return _session(experiment, run, spec, files, None, on_progress, pause)
+        return _session(experiment, run, spec, files, None, on_progress, pause, trial=True)
 
 
 def new_folder(source: Source, experiment: Experiment) -> Path:
@@ -127,13 +133,14 @@ def structural_keys(experiment: Experiment) -> list[str]:
 
 def _refuse_structural_changes(old: Experiment, new: Experiment) -> None:
     for key in structural_keys(old):
-        if attrgetter(key)(old) != attrgetter(key)(new):
+        value = attrgetter("learner_envs" if key == "envs" else key)
+        if value(old) != value(new):
             raise UserError(f"{key}: a checkpoint depends on this, so resume cannot change it")
 
 
 def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec, list[Path]]:
     """Make one environment, which brings any remaining mistake to light before Ray starts."""
-    if address and experiment.workers == 0:
+    if address and experiment.workers == 0 and not experiment.robots:
         raise UserError("workers: 0 runs everything in this process, so --address has no use")
     recipe = experiment.recipe()
     with closing(recipe.make(1)) as env:
@@ -142,9 +149,9 @@ def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec
         with closing(experiment.recipe(evaluation=True).make(1)) as env:
             if (env.observations, env.actions) != (spec.observations, spec.actions):
                 raise UserError("eval.env_args: these change the observations or the actions")
-    check_learner(experiment, Setup(spec, experiment.envs, experiment.policy))
+    check_learner(experiment, Setup(spec, experiment.learner_envs, experiment.policy))
     if experiment.robots:
-        from .robots import local_files
+        from .robot_places import local_files
 
         local_files(experiment, address)
     return spec, files
@@ -163,6 +170,7 @@ def _session(
     address: str | None,
     on_progress: Listener | None,
     pause: Pause | None = None,
+    trial: bool = False,
 ) -> Result:
     saved = run.checkpoints.last()
     counters = Counters(**saved["counters"]) if saved else Counters()
@@ -175,7 +183,7 @@ def _session(
     threads = spare if experiment.threads == "auto" else experiment.threads
     setup = Setup(
         spec,
-        experiment.envs,
+        experiment.learner_envs,
         experiment.policy,
         experiment.seed,
         experiment.device,
@@ -195,7 +203,8 @@ def _session(
             loading = scope.enter_context(ThreadPoolExecutor(1)).submit(
                 experiment.algorithm.learner
             )
-            pool = scope.enter_context(_workers(experiment, wanted, counters.env_steps, address))
+            workers = _workers(experiment, wanted, counters.env_steps, address, robots)
+            pool = scope.enter_context(workers)
             loading.result()
             learner = scope.enter_context(closing(build_learner(experiment, setup)))
             if saved:
@@ -203,9 +212,9 @@ def _session(
             if robots:
                 robots.start(scope, address, counters.env_steps)
             run.begin_session(experiment.to_dict(), facts)
-            run.rewind(counters.env_steps)
+            run.rewind(counters.updates)
             config = experiment.to_dict() | {"provenance": facts}
-            tracking = WandbSettings(mode="disabled") if pause else experiment.wandb
+            tracking = WandbSettings(mode="disabled") if trial else experiment.wandb
             wandb = logging_scope.enter_context(WandbLog(run, tracking, config))
 
             def publish(row: Row) -> None:
@@ -215,18 +224,19 @@ def _session(
 
             training = Training(experiment, run, learner, pool, counters, publish, pause, robots)
             training.run_to_end()
-        if pause is None:
+        if not trial:
             _write_results(experiment, run)
             wandb.attach_results()
     return Result(
-        run.path,
-        training.finished() or "",
-        counters.env_steps,
-        counters.dropped_steps,
-        counters.seconds,
-        training.best or {},
-        counters.evaluation,
-        *robots.totals() if robots else (),
+        run=run.path,
+        stopped_by=training.finished() or "",
+        env_steps=counters.env_steps,
+        dropped_steps=counters.dropped_steps,
+        seconds=counters.seconds,
+        best=training.best or {},
+        last=counters.evaluation,
+        scored_on=experiment.scored_on,
+        **robots.totals() if robots else {},
     )
 
 
@@ -239,8 +249,14 @@ def _warn_of_changes(run: Run, facts: dict[str, Any]) -> None:
 
 @contextmanager
 def _workers(
-    experiment: Experiment, count: int, env_steps: int, address: str | None
+    experiment: Experiment, count: int, env_steps: int, address: str | None, robots: "Robots | None"
 ) -> Iterator[Pool]:
+    if robots and not experiment.envs:
+        from .robot_pool import RobotPool
+
+        with connected(address, cores(), punctual=True):
+            yield RobotPool(robots)
+        return
     # With the step count in the seed, a resumed run does not replay its first episodes.
     job = Assignment(
         experiment.recipe(),
@@ -265,7 +281,8 @@ def _workers(
 def _write_results(experiment: Experiment, run: Run) -> None:
     with suppress(NotExportable):
         export(run.path)
-    if experiment.eval.video:
+    # A video of the simulator would say nothing about a run on robots alone.
+    if experiment.eval.video and experiment.envs:
         try:
             record_video(run.path)
         except Exception as error:  # Many environments refuse to draw, each in its own way.

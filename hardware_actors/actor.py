@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..algorithms.learner import Request
 from ..algorithms.policy import Policy
 from ..envs.fragment import Fragment
 from ..envs.recipe import EnvRecipe
@@ -25,6 +28,8 @@ from .settings import RunLimits
 STALL_SECONDS = 30.0
 """A robot whose steps nobody has collected for this long holds still until somebody does."""
 POLL_SECONDS = 0.2
+REPORT_SECONDS = 0.05
+"""How long a call may wait for an answer. Heartbeats and stops queue behind it."""
 SPOOL = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state"), "rollyard/recordings")
 
 
@@ -50,6 +55,18 @@ class Delivery:
     failure: str | None
     recording: dict[str, Any] | None
     """What the recording is about, if the actor's machine cannot write to the run folder."""
+    answered: int | None
+    """The version of the request whose last step has been delivered by now."""
+
+
+@dataclass
+class _Work:
+    request: Request
+    endless: bool = False
+    """Whether to run the policy until another comes, and not just for what the request asks."""
+    steps: int = 0
+    under_way: bool = False
+    done: bool = False
 
 
 class RobotActor:
@@ -59,10 +76,10 @@ class RobotActor:
         self._order = order
         self._steps: deque[Fragment] = deque()
         self._notes: deque[str] = deque()
-        self._policy: tuple[Policy, int] | None = None
+        self._work: _Work | None = None
         self._collected_at, self._faults = time.monotonic(), 0
         self._failure: str | None = None
-        self._closing = threading.Event()
+        self._closing, self._answered = threading.Event(), threading.Event()
         self._loop = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
@@ -91,17 +108,35 @@ class RobotActor:
         path = spooled.expanduser() if self._remote else order.recording
         self._rollout.record(path, env=order.recipe.name, env_args=dict(order.recipe.args))
 
-    def exchange(self, policy: Policy | None, version: int) -> Delivery:
+    def exchange(self, policy: Policy, version: int) -> Delivery:
         """Run this policy from the next step on, and give the steps since the last call."""
-        if policy and not self._rollout.journal:
+        self._take(_Work(Request(policy, version=version), endless=True))
+        return self._delivery()
+
+    def ask(self, request: Request) -> None:
+        """Take the steps or play the episode that one environment is asked for, and then hold."""
+        self._answered.clear()
+        self._take(_Work(request))
+
+    def report(self) -> Delivery:
+        """The steps since the last call, after a moment's wait for the request's end."""
+        self._answered.wait(REPORT_SECONDS)
+        return self._delivery()
+
+    def _take(self, work: _Work) -> None:
+        if not self._rollout.journal:
             self._begin_recording()
-        self._policy = (policy, version) if policy else self._policy
-        self._collected_at = time.monotonic()
+        self._collected_at, self._work = time.monotonic(), work
+
+    def _delivery(self) -> Delivery:
+        self._collected_at, work = time.monotonic(), self._work
+        answered = work.request.version if work and work.done else None
         steps = [self._steps.popleft() for _ in range(len(self._steps))]
         notes = [self._notes.popleft() for _ in range(len(self._notes))]
         counts = self._rollout.counts() | {"faults": self._faults}
         journal = self._rollout.journal if self._remote else None
-        return Delivery(steps, counts, notes, self._failure, journal.about if journal else None)
+        about = journal.about if journal else None
+        return Delivery(steps, counts, notes, self._failure, about, answered)
 
     def beat(self) -> None:
         self._rollout.body.guard.notify("beat")
@@ -117,7 +152,7 @@ class RobotActor:
         self._rollout.body.guard.notify("end")
         self._loop.join(2)
         self._rollout.close()
-        return self.exchange(None, 0)
+        return self._delivery()
 
     def forget(self) -> None:
         """Remove this machine's copy of the recording, now that the trainer has all of it."""
@@ -133,23 +168,59 @@ class RobotActor:
             self._failure = reason_for(error)
 
     def _advance(self) -> None:
-        rollout = self._rollout
-        if self._policy is None or time.monotonic() - self._collected_at > STALL_SECONDS:
+        rollout, work = self._rollout, self._work
+        if work and work.done:
+            self._closing.wait(POLL_SECONDS / 20)
+            return
+        if work is None or time.monotonic() - self._collected_at > STALL_SECONDS:
             rollout.pause()
+            if work:
+                work.under_way = False
             self._closing.wait(POLL_SECONDS / 10)
             return
         try:
-            if step := rollout.step(*self._policy):
-                self._steps.append(step)
+            self._step(work)
         except Fault as fault:
             if self._closing.is_set():
                 return
+            work.under_way = False
+            rollout.pause()
             rollout.body.stop(str(fault))
             self._faults += 1
             name = rollout.body.robot.name
             self._notes.append(f"{fault}. It rejoins after `rollyard robot arm {name}`")
             while not (self._closing.wait(POLL_SECONDS) or self._armed()):
                 pass
+
+    def _step(self, work: _Work) -> None:
+        rollout, request = self._rollout, work.request
+        if not (work.endless or work.under_way):
+            self._get_going(request)
+        step = rollout.step(request.policy, request.version)
+        work.under_way = step is not None
+        if step is None:
+            return
+        self._steps.append(step)
+        work.steps += 1
+        if not work.endless and (work.steps == request.steps if request.steps else step.episodes):
+            # The episode stays open. The guard holds the pose and expects no command.
+            rollout.body.guard.notify("pause")
+            work.done = True
+            self._answered.set()
+
+    def _get_going(self, request: Request) -> None:
+        rollout, body = self._rollout, self._rollout.body
+        if request.steps is None:
+            rollout.pause()
+            if request.seeds:
+                rollout.env.streams.seed(np.arange(1), request.seeds)
+        elif body.raw:
+            # A reading restarts the guard's schedule, so the hold counts as no late step.
+            reading = body.guard.request("step", command=None)
+            body.raw["time"] = reading["time"]
+            if not np.allclose(reading["command"], body.raw["command"]):
+                # The guard has rested the arm in its park pose.
+                rollout.pause()
 
     def _armed(self) -> bool:
         body = self._rollout.body

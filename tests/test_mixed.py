@@ -61,7 +61,7 @@ def test_ppo_uses_recent_robot_steps_and_counts_the_stale_ones():
     steps = [rollout.run(replace(request, steps=1, version=v)) for v in (1, 2, 3, 3, 4, 5, 5)]
     member = robots._Member(SimpleNamespace(recording=Path("a.jsonl"), source="arm"), None)
     fragments = group._usable(member, steps, length=3)
-    assert group.totals() == (5, 2) and fragments[0].fresh
+    assert list(group.totals().values()) == [5, 2, 0] and fragments[0].fresh
     assert max(fragment.steps for fragment in fragments) <= 3
     used = np.concatenate([fragment.extras["log_prob"] for fragment in fragments])
     np.testing.assert_array_equal(used, [step.extras["log_prob"][0] for step in steps[2:]])

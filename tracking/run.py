@@ -132,8 +132,8 @@ class Run:
     def metrics(self) -> list[Row]:
         return [row for row, _ in self._rows()]
 
-    def rewind(self, env_steps: int) -> None:
+    def rewind(self, updates: int) -> None:
         """Drop the rows logged after a checkpoint, whose training was lost."""
         if self.metrics_file.exists():
-            size = sum(length for row, length in self._rows() if row["env_steps"] <= env_steps)
+            size = sum(length for row, length in self._rows() if row["updates"] <= updates)
             os.truncate(self.metrics_file, size)

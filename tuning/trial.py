@@ -52,6 +52,8 @@ def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
         return Outcome(error=str(error), temporary=True)
     except (TrainingError, UserError) as error:
         return Outcome(error=str(error))
+    if not result.last:
+        return Outcome(error="no robot finished an episode, so the trial has no score")
     cost = None if job.cost == "none" else COSTS[job.cost](load_policy(job.run.path, "last"))
     finished, solved = result.stopped_by != "pause", result.stopped_by == "score"
     return Outcome(None, finished, result.last, result.env_steps, result.seconds, cost, solved)
