@@ -14,8 +14,8 @@ from .drivers.dynamixel import DYNAMIXEL
 from .drivers.feetech import SO101
 from .drivers.link import BITS_PER_BYTE
 from .drivers.ssc32 import AL5B
-from .envelope import Envelope
-from .settings import JointCalibration, RobotFile
+from .envelope import Envelope, tightened
+from .settings import JointCalibration, RobotFile, RunLimits
 
 MODELS = {"al5b": AL5B, "so101": SO101, "dynamixel": DYNAMIXEL}
 SLOWEST_RATE = 10
@@ -73,6 +73,10 @@ class Robot:
             if name not in self.joints:
                 raise unknown("joint", name, self.joints)
         return [self.joints.index(name) for name in joints]
+
+    def envelope_for(self, limits: RunLimits, travel: Array | None = None) -> Envelope:
+        """With a run's limits on top, or a `UserError` if it cannot have them."""
+        return Envelope(self.skeleton, self.joints, tightened(self.file.limits, limits), travel)
 
     def _park_pose(self, pose: Array) -> Array:
         # An arm rests against its end stops, a little beyond where it may be sent.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,6 +66,14 @@ class RobotRollout:
         self.journal: Journal | None = None
         self.steps = self.late = self.overruns = self._blind = 0
 
+    @classmethod
+    def open(
+        cls, robot: Robot, recipe: EnvRecipe, source: str, seed: Sequence[int], **terms: Any
+    ) -> Self:
+        """Take the lease. `terms` are `RobotBody`'s `limits`, `trainer` and `holder`."""
+        task, joints, dt = task_for(robot, recipe)
+        return cls(task, RobotBody(robot, joints, dt, **terms), source, seed)
+
     def record(self, path: Path, **about: Any) -> None:
         robot, actions = self.body.robot, self.env.actions
         about = {
@@ -78,10 +86,13 @@ class RobotRollout:
         }
         self.journal = Journal(path, about)
 
-    def step(self, policy: Policy, version: int = 0) -> Fragment | None:
+    def step(
+        self, policy: Policy, version: int = 0, seeds: Sequence[int] | None = None
+    ) -> Fragment | None:
         """One step, after a reset if one is due. Nothing if the camera lost the marker."""
+        request = Request(_Finite(policy), 1, seeds=seeds, version=version)
         try:
-            step = self._rollout.run(Request(_Finite(policy), 1, version=version), restart=False)
+            step = self._rollout.run(request, restart=False)
         except BaseException as error:
             self._rollout.abandon()
             self._blind += isinstance(error, LostSight)
