@@ -19,7 +19,7 @@ def cost_of(goals):
 
 
 def test_it_finds_the_least_squares_plan_of_each_environment():
-    planner = Planner(horizon=HORIZON, samples=400, elites=40, iterations=15)
+    planner = Planner(horizon=HORIZON, samples=400, elites=40, iterations=30)
     plan, state = planner.plan(cost_of(GOALS), np.zeros((3, planner.state_size(2))))
     sums = np.tril(np.ones((HORIZON, HORIZON)))
     unit = np.linalg.solve(sums.T @ sums + np.eye(HORIZON), sums.T @ np.ones(HORIZON))

@@ -62,8 +62,10 @@ class Planner(Settings):
             order = np.argsort(cost(tried), axis=1, kind="stable")[:, : self.elites]
             elites = tried[envs[:, None], order]
             best = elites[:, 0]
+            # Measured from the old mean, the deviation does not collapse while the mean travels.
+            moved = np.sqrt(np.square(elites - mean[:, None]).mean(axis=1))
             mean = self.momentum * mean + (1 - self.momentum) * elites.mean(axis=1)
-            spread = self.momentum * spread + (1 - self.momentum) * elites.std(axis=1)
+            spread = self.momentum * spread + (1 - self.momentum) * moved
         shifted = np.concatenate((best[:, 1:], best[:, -1:]), axis=1)
         return best, shifted.reshape(len(envs), -1)
 
