@@ -14,6 +14,7 @@ class ControllerSettings(AlgorithmSettings):
 
     experiment_defaults = {"envs": 1, "workers": 0}
     keeps_envs = False
+    prior_data = "optional"
 
     @abstractmethod
     def controller(self, setup: Setup) -> StoredPolicy:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from ..envs.fragment import Fragment
+from ..envs.randomize import Ranges
 from ..envs.spec import EnvSpec
 from ..tracking.errors import UserError
 from ..tracking.settings import Settings
 from .network import PolicySettings
-from .policy import Policy
+from .policy import NetworkPolicy, Policy
 from .stored import StoredPolicy
 
 
@@ -24,6 +25,7 @@ class Request:
     seeds: Sequence[int] | None = None
     """With whole episodes: each one's seed, if they should not be random."""
     version: int = 0
+    ranges: Ranges | None = None
 
     def share(self, envs: slice) -> "Request":
         seeds = None if self.seeds is None else self.seeds[envs]
@@ -42,7 +44,10 @@ class Setup:
     threads: int = 1
     robot_share: float = 0.25
     data: Sequence[Fragment] = ()
-    """Recordings and demonstrations, from the experiment's `prior` section."""
+    """Recordings and demonstrations, from the experiment's `prior` section: whole episodes."""
+    expert: StoredPolicy | None = None
+    secrets: int = 0
+    """How many privileged values follow each observation in fragments, for the critic alone."""
 
 
 class Learner(ABC):
@@ -75,6 +80,10 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, state: dict[str, Any]) -> None: ...
 
+    def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
+        """Take over another run's policy, and whatever fits of its learner's state."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """Stop any threads."""
 
@@ -98,6 +107,16 @@ class AlgorithmSettings(Settings):
     """Whether the saved state depends on `envs` too."""
     robot_steps: ClassVar[Literal["recent", "any"] | None] = None
     """Which of a robot's steps the learner can use. They come as extra, shorter fragments."""
+    default_stop: ClassVar[dict[str, Any]] = {"steps": 1_000_000}
+    """The `stop` section where the user gives no limit."""
+    prior_data: ClassVar[Literal["unused", "optional", "required"]] = "unused"
+    """Whether the learner reads `Setup.data`."""
+    asks_expert: ClassVar[bool] = False
+    """Whether it runs `Setup.expert` itself, in place of getting demonstrations."""
+    takes_start: ClassVar[bool] = False
+    """Whether it has `start_from`."""
+    privileged_critic: ClassVar[bool] = False
+    """Whether it can use `Setup.secrets`."""
 
     def check(self, setup: Setup) -> None:
         """Raise a `UserError` if the learner cannot work with this environment or policy."""

@@ -38,6 +38,8 @@ class PolicySettings(NetworkSettings):
     """Width of the recurrent layer."""
     critic: NetworkSettings | None = None
     """The critic's layers. Keys left out are the same as the actor's."""
+    privileged: Literal["none", "critic", "actor"] = "none"
+    """Who also sees the randomized parameters. Such an actor is a teacher, for simulators only."""
 
     @model_validator(mode="after")
     def _complete_critic(self) -> Self:

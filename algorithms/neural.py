@@ -11,11 +11,21 @@ from ..envs.body import Array
 from ..envs.fragment import Fragment
 from ..tracking.errors import UserError
 from .learner import Learner, Setup
-from .normalizer import Normalizer
+from .normalizer import Moments, Normalizer
 from .ops import NUMPY, Weights
 from .parameters import Parameters
-from .policy import Actor, NetworkPolicy
+from .policy import NORMALIZED_LIMIT, Actor, NetworkPolicy
 from .torch_ops import TorchOps
+
+OWN_EXPERIENCE = ("replay", "examples")
+CAUTIOUS_OUTPUT = -2.0
+"""A new output of an adopted network starts here. As a log deviation, it explores little."""
+
+
+def _fits(own: Any, other: Any) -> bool:
+    if isinstance(own, dict):
+        return isinstance(other, dict) and all(_fits(x, other.get(k)) for k, x in own.items())
+    return other is not None and np.shape(own) == np.shape(other)
 
 
 class Stateful(Protocol):
@@ -44,6 +54,8 @@ class NeuralLearner(Learner):
         self.normalizer = Normalizer(setup.env.observations, setup.policy.normalize)
         self.parts: dict[str, Stateful] = {"normalizer": self.normalizer}
         self.updates = 0
+        if setup.secrets:
+            self.parts["secrets"] = self._secret_moments = Moments(setup.secrets - 1)
 
     def trainable(self, name: str, initial: Mapping[str, Array], eps: float = 1e-8) -> Parameters:
         self.parts[name] = parameters = Parameters(initial, self.device, eps)
@@ -56,19 +68,36 @@ class NeuralLearner(Learner):
 
     def observe(self, fragments: Sequence[Fragment]) -> None:
         """Update the normalizer."""
-        self.normalizer.update(np.concatenate([f.obs[f.valid] for f in fragments]))
+        size = self.actor.observations.size
+        if not fragments:
+            return
+        rows = np.concatenate([f.obs[f.valid] for f in fragments])
+        self.normalizer.update(rows[:, :size])
+        if self.setup.secrets:
+            self._secret_moments.update(rows[rows[:, size] > 0, size + 1 :])
+
+    def secrets(self, obs: Array) -> Tensor:
+        """The privileged columns, standardized. The first says whether there are any."""
+        columns = obs[..., self.actor.observations.size :]
+        if self.setup.secrets:
+            moments, known = self._secret_moments, columns[..., :1]
+            values = (columns[..., 1:] - moments.mean) / moments.deviation
+            values = known * values.clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            columns = np.concatenate((known, values), axis=-1)
+        return self.tensor(columns)
 
     def inputs(self, obs: Array, state: Array) -> Tensor:
         """The networks' input at some steps, whatever the leading axes."""
         weights, rows = self.normalizer.weights(), int(np.prod(obs.shape[:-1]))
-        flat = obs.reshape(rows, -1).astype(np.float32)
+        flat = obs.reshape(rows, -1)[:, : self.actor.observations.size].astype(np.float32)
         x, _ = self.actor.inputs(NUMPY, weights, flat, state.reshape(rows, state.shape[-1]))
         return self.tensor(x.reshape(*obs.shape[:-1], -1))
 
     def next_inputs(self, obs: Array, state: Array, next_obs: Array) -> Tensor:
         """The networks' input after those steps."""
         if self.actor.history_size:
-            flat = (x.reshape(-1, x.shape[-1]).astype(np.float32) for x in (obs, state))
+            seen = obs[..., : self.actor.observations.size]
+            flat = (x.reshape(-1, x.shape[-1]).astype(np.float32) for x in (seen, state))
             _, history = self.actor.inputs(NUMPY, self.normalizer.weights(), *flat)
             state = history.reshape(*obs.shape[:-1], -1)
         return self.inputs(next_obs, state)
@@ -93,6 +122,29 @@ class NeuralLearner(Learner):
             memory = memory * keep
         joined = ops.concat((features, torch.stack(hiddens, 1)))
         return joined.flatten(0, 1), torch.stack(memories, 1).flatten(0, 1)
+
+    def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
+        actor = self.actor
+        if actor.actions.continuous and policy.actor.squash != actor.squash:
+            raise UserError(
+                f"that policy bounds its actions by {policy.actor.squash}, and this learner's by "
+                f"{actor.squash}. Clone it first, with `bc`, algorithm.squash={actor.squash} and "
+                "prior.expert."
+            )
+        ours = {name: part for name, part in self.parts.items() if name not in OWN_EXPERIENCE}
+        same_critic = policy.actor.settings == actor.settings
+        if same_critic and all(_fits(part.state(), state.get(name)) for name, part in ours.items()):
+            for name, part in ours.items():
+                part.restore(state[name])
+        self.normalizer.adopt(policy.weights)
+        for name, view in self.actor_parameters.frozen.items():
+            if name in policy.weights:
+                given = self.tensor(policy.weights[name])
+                # The two may differ in the outputs that come last, such as SAC's deviations.
+                shared = min(view.shape[-1], given.shape[-1])
+                view[..., :shared] = given[..., :shared]
+                if name == "actor.out.bias":
+                    view[shared:] = CAUTIOUS_OUTPUT
 
     def state(self) -> dict[str, Any]:
         parts = {name: part.state() for name, part in self.parts.items()}

@@ -1,11 +1,15 @@
 """Running means and deviations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..envs.body import Array
 from ..envs.spec import ObservationLayout
+
+SETTLED = 1_000_000
+"""An adopted normalizer counts as having seen this many rows, so that it hardly moves."""
 
 
 class Moments:
@@ -47,6 +51,12 @@ class Normalizer(Moments):
 
     def update(self, rows: Array) -> None:
         super().update(rows[:, self._tracked])
+
+    def adopt(self, weights: Mapping[str, Array]) -> None:
+        mean, scale = (
+            weights[key][self._tracked].astype(float) for key in ("obs.mean", "obs.scale")
+        )
+        self.count, self.mean, self.variance = SETTLED, mean, scale**-2
 
     def weights(self) -> dict[str, Array]:
         mean = np.where(self._pixels, 128, 0).astype(np.float32)

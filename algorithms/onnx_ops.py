@@ -1,7 +1,7 @@
 """`Ops` that record an ONNX graph, and the export of a policy through them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -58,6 +58,15 @@ class OnnxOps:
     def integers(self, values: Sequence[int]) -> Value:
         return self.constant(values, np.int64)
 
+    def leading_to(self, outputs: Iterable[str]) -> list[onnx.NodeProto]:
+        """The nodes that `outputs` need. Others may refer to a state that does not exist."""
+        needed, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                kept.append(node)
+        return kept[::-1]
+
     def linear(self, x: Value, weight: Array, bias: Array) -> Value:
         return self.node("Gemm", x, weight, bias)
 
@@ -106,7 +115,9 @@ def to_onnx(policy: StoredPolicy, facts: dict[str, Any]) -> bytes:
         ]
 
     model = helper.make_model(
-        helper.make_graph(ops.nodes, "policy", declare(inputs), declare(outputs), ops.constants),
+        helper.make_graph(
+            ops.leading_to(outputs), "policy", declare(inputs), declare(outputs), ops.constants
+        ),
         producer_name="rollyard",
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],

@@ -30,6 +30,7 @@ class Parameters:
         self._adam = {name: torch.zeros_like(self.flat) for name in ("mean", "square")}
         self._adam["step"], self._eps = torch.zeros((), device=device), eps
         self._one = torch.ones((), device=device)
+        self.decay = 0.0
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """Another flat tensor of this size, such as a target network, by name."""
@@ -61,7 +62,7 @@ class Parameters:
             lr=lr,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=self.decay,
             eps=self._eps,
             amsgrad=False,
             maximize=False,

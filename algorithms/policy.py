@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from ..envs.body import Array
 from ..envs.spec import ActionLayout, ObservationLayout
+from ..tracking.errors import UserError
 from .network import Network, PolicySettings
 from .ops import NUMPY, Ops, Weights
 from .stored import Extras as Extras
@@ -94,6 +95,14 @@ class Actor:
             [*high, *np.full(count, np.inf)],
         )
         return tuple(np.array(rows, np.float32))
+
+    def require_layers(self, settings: PolicySettings) -> None:
+        """Refuse settings whose actor could not take this one's weights."""
+        own, other = (
+            x.model_dump(exclude={"critic", "privileged"}) for x in (self.settings, settings)
+        )
+        if keys := [f"policy.{key}={own[key]}" for key in own if own[key] != other[key]]:
+            raise UserError(f"that run's network differs. Set {', '.join(keys)}")
 
     def inputs(self, ops: Ops, weights: Weights, obs: Any, state: Any) -> tuple[Any, Any]:
         """The network's normalized input, and the next history."""

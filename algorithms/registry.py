@@ -44,6 +44,7 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
 }
 POLICIES = {
     "network": f"{__package__}.policy:NetworkPolicy",
+    "teacher": f"{__package__}.privileged:Teacher",
     **{
         kind: f"{family.__package__}.{where}"
         for family in FAMILIES

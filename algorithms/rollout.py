@@ -30,6 +30,7 @@ class Rollout:
         self._seeds: list[int] | None = ((base + self._all) % 2**32).tolist()
         self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[first_env]))
         self._obs: Array | None = None
+        self._secrets: Sequence[str] | None = None
         self._state = np.zeros((env.num_envs, 0), np.float32)
         self._return, self._length = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
 
@@ -48,7 +49,10 @@ class Rollout:
         request = request.share(slice(self._first_env, self._first_env + self.env.num_envs))
         env, policy, whole = self.env, request.policy, request.steps is None
         running = np.arange(len(request.seeds)) if request.seeds is not None else self._all
-        fresh = whole or self._obs is None
+        env.randomizer.ranges = request.ranges
+        # Nothing that an emulator knows may pass for privileged values.
+        secrets = getattr(policy, "secrets", None) if self._source == SIMULATED else None
+        fresh, self._secrets = whole or self._obs is None or secrets != self._secrets, secrets
         if fresh or self._obs is None:
             self._obs = self._restart(running, request.seeds or self._seeds)
             self._seeds, self._return[:], self._length[:] = None, 0, 0
@@ -124,11 +128,18 @@ class Rollout:
         self._obs = None
 
     def _flat(self, obs: Array) -> Array:
-        return obs.reshape(len(obs), -1).astype(self.env.observations.dtype)
+        flat = obs.reshape(len(obs), -1)
+        if self._secrets is None:
+            return flat.astype(self.env.observations.dtype)
+        return np.hstack((flat, self.env.privileged(self._secrets)), dtype=np.float32)
 
     def _note_episodes(self, ended: Array, episodes: dict[str, list[float]]) -> None:
         figures = {"env": self._all + self._first_env, "return": self._return}
-        for name, values in (figures | {"length": self._length} | self.env.measures()).items():
+        figures |= {"length": self._length} | self.env.measures()
+        if (ranges := self.env.randomizer.ranges) and self._source == SIMULATED:
+            figures["probe_bound"], figures["probe_reach"] = self.env.randomizer.probes.T
+            figures["probe_score"] = np.nan_to_num(figures.get(ranges.score, 0.0 * self._all))
+        for name, values in figures.items():
             # NaN stands for a measure that an environment did not report.
             if known := [
                 value for value in values[ended].astype(float).tolist() if not isnan(value)

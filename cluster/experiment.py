@@ -1,6 +1,7 @@
 """The experiment file: its schema, presets and dotted overrides."""
 
 import copy
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from ..algorithms.adaptive import AdaptiveSettings
 from ..algorithms.learner import AlgorithmSettings
 from ..algorithms.network import PolicySettings
 from ..algorithms.registry import find_algorithm
@@ -24,9 +26,9 @@ from ..tracking.errors import UserError, unknown
 from ..tracking.files import parse_yaml, read_yaml
 from ..tracking.settings import Count, Fraction, Positive, Settings, Whole, parse
 from ..tracking.wandb_log import WandbSettings
+from .prior import PriorSettings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
-DEFAULT_STEPS = 1_000_000
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """Dotted keys and their values, as `["stop.seconds=60"]` or `{"stop.seconds": 60}`."""
@@ -51,7 +53,7 @@ class EvalSettings(Settings):
 
 class StopSettings(Settings):
     steps: Count | None = None
-    """Environment steps. With no limit given, one million."""
+    """Environment steps. With no limit given, most learners stop at one million."""
     seconds: Positive | None = None
     """Seconds of training, over all sessions, not counting start-up."""
     score: float | None = None
@@ -93,6 +95,10 @@ class Experiment(Settings):
     """Where the learner computes. `auto` takes a GPU if there is one."""
     randomize: dict[str, Variation] = {}
     """Parameters that each environment draws anew at each reset."""
+    adr: AdaptiveSettings | None = None
+    """Automatic domain randomization: start at the nominal values, and widen up to `randomize`."""
+    prior: PriorSettings = Field(default_factory=PriorSettings)
+    """What is known beforehand. Paths count from `directory`."""
     robots: list[str] = []
     """Robots that join in: robot files, names of running or served robots, or `emulated:MODEL`."""
     robot_share: Fraction = 0.25
@@ -143,7 +149,7 @@ class Experiment(Settings):
         if self.robots and self.envs and self.workers == 0:
             raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
         if self.stop == StopSettings():
-            self.stop.steps = DEFAULT_STEPS
+            self.stop = StopSettings(**self.algorithm.default_stop)
         return self
 
     @property
@@ -212,7 +218,18 @@ def read_experiment(source: Source, overrides: Overrides = ()) -> dict[str, Any]
         data["robots"] = _robots(data["robots"], Path.cwd() if "robots" in changes else base)
     base = Path.cwd() if "directory" in changes else base
     directory = (base / Path(str(data.get("directory") or ".")).expanduser()).resolve()
+    for key in {"prior.start", "prior.base", "prior.encoder", "prior.expert", "prior.data"} & set(
+        changes
+    ):
+        _assign(data, key, _as_typed(changes[key], directory))
     return data | {"directory": str(directory)}
+
+
+def _as_typed(value: Any, directory: Path) -> Any:
+    if isinstance(value, list):
+        return [_as_typed(item, directory) for item in value]
+    here = isinstance(value, str | Path) and Path(value).exists()
+    return os.path.relpath(value, directory) if here else value
 
 
 def _robots(entries: Any, base: Path) -> Any:

@@ -95,6 +95,10 @@ class BatchEnv(VectorEnv[Array, Array, Array], ABC):
         self.randomizer.draw(ids)
         return self._begin(ids, seeds)
 
+    def privileged(self, names: Sequence[str]) -> Array:
+        """For each instance: a 1, and the present values of the parameters `names`."""
+        return np.hstack([np.ones((self.num_envs, 1)), *map(self.randomizer.current, names)])
+
     def describe(self) -> EnvSpec:
         return EnvSpec(
             self.observations, self.actions, self.dt, self.goals, self.facts, self.offers

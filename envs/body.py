@@ -41,8 +41,9 @@ class Body(ABC):
     """The standard deviation that the environment should add to each named reading."""
     model_files: tuple[Path, ...] = ()
     joints: list[str]
-    takes_positions = False
-    """Whether commands are the angles of `joints`, so that a robot can take this body's place."""
+    takes = ""
+    """What commands are, if a robot can take this body's place: the `angles` of `joints` (rad),
+    chambers' `pressures` (Pa), tendons' `pulls` (m), or a tool's `pose`."""
 
     @abstractmethod
     def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:

@@ -57,7 +57,7 @@ class BulletBody(Body):
             raise UserError(f"the model file {path} does not exist")
         self.size, self.dt, self.noise, self.model_files = size, dt, noise or {}, (path,)
         self._substep, self._control = dt / substeps, control
-        self.takes_positions = control == "position"
+        self.takes = "angles" if control == "position" else ""
         self._free = free_base_height is not None
         self._world = {"physicsClientId": pb.connect(pb.DIRECT)}
         pb.setGravity(0, 0, -GRAVITY, **self._world)

@@ -58,7 +58,10 @@ class ObservationLayout:
 
     @property
     def size(self) -> int:
-        return int(self.parts[-1].span.stop)
+        return int(self.parts[-1].span.stop) if self.parts else 0
+
+    def with_part(self, name: str, size: int) -> "ObservationLayout":
+        return ObservationLayout((*self.parts, Part(name, self.size, (size,))))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -117,6 +117,9 @@ class TaskEnv(BatchEnv):
     def measures(self) -> dict[str, Array]:
         return self.task.measures(self._readings)
 
+    def privileged(self, names: Sequence[str]) -> Array:
+        return np.hstack((super().privileged(names), self.task.privileged(self._readings)))
+
     def picture(self) -> Array:
         return self.body.render(self.task.marker())
 

@@ -28,7 +28,7 @@ HOMING_SECONDS = 300
 
 def require_fit(robot: Robot, env: BatchEnv) -> TaskEnv:
     """Refuse an environment that this robot cannot stand in for."""
-    if not (isinstance(env, TaskEnv) and env.body.takes_positions):
+    if not (isinstance(env, TaskEnv) and env.body.takes == "angles"):
         raise UserError("env: a robot needs a Task whose body takes joint positions")
     if not set(env.body.joints) <= set(robot.joints):
         raise UserError(
@@ -45,7 +45,7 @@ def require_fit(robot: Robot, env: BatchEnv) -> TaskEnv:
 class RobotBody(Body):
     """Readings are `command`, `tip`, and `position`, `velocity` and `load` where servos sense."""
 
-    size, takes_positions = 1, True
+    size, takes = 1, "angles"
 
     def __init__(
         self,

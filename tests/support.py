@@ -14,8 +14,12 @@ import psutil
 from rollyard.algorithms.learner import Setup
 from rollyard.algorithms.rollout import Rollout
 from rollyard.cluster import load_experiment
+from rollyard.cluster.assembly import build_learner, check_learner
+from rollyard.cluster.loop import Pause
+from rollyard.cluster.session import train_trial
 from rollyard.cluster.worker import Evaluator
 from rollyard.tracking.files import to_yaml
+from rollyard.tracking.run import Run
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -44,13 +48,22 @@ def experiment_file(folder, **keys):
     return path
 
 
+def trained(out, data, *overrides):
+    """A run folder, made without the export and the report."""
+    loaded, run = load_experiment(data, overrides), Run(out)
+    with run.created(loaded.to_dict()):
+        pass
+    train_trial(loaded, run, Pause(), lambda _: None)
+    return str(run.path)
+
+
 def build(data):
     """The learner and a rollout for an experiment, with no loop around them."""
     loaded = load_experiment(data)
     env = loaded.recipe().make(loaded.envs)
     setup = Setup(env.describe(), loaded.envs, loaded.policy, loaded.seed)
-    loaded.algorithm.check(setup)
-    return loaded.algorithm.learner()(loaded.algorithm, setup), Rollout(env, (loaded.seed,))
+    check_learner(loaded, setup)
+    return build_learner(loaded, setup).inner, Rollout(env, (loaded.seed,))
 
 
 def learn(data, steps):

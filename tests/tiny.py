@@ -2,11 +2,17 @@
 
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from rollyard.algorithms.controller import ControllerSettings
+from rollyard.algorithms.stored import StoredPolicy
+from rollyard.envs.body import Body, Parameter
+from rollyard.envs.spec import ActionLayout, ObservationLayout
+from rollyard.envs.task import Task, TaskEnv
 
 
 class Tiny(gymnasium.Env):
@@ -209,3 +215,99 @@ class Slow(Echo):
         if self.used:
             time.sleep(self.closing)
             (self.notes / f"closed-{os.getpid()}-{id(self)}").touch()
+
+
+class Drifting(Task):
+    """Cancel a force that only shows in where the last action took the point."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
+    horizon, sensors = 8, ("position",)
+
+    def reset(self, ids, rngs):
+        return np.zeros((len(ids), 1)), None
+
+    def observe(self, readings):
+        return np.hstack((readings["position"], readings["command"]), dtype=np.float32)
+
+    def reward(self, before, action, after):
+        return -np.abs(after["position"][:, 0])
+
+    def measures(self, readings):
+        error = np.abs(readings["position"][:, 0])
+        return {"error": error, "success": error < 0.3}
+
+
+class Pushed(Body):
+    """Its position is the last command, within [-1, 1], plus a `bias`."""
+
+    dt, joints = 0.1, ["slide"]
+
+    def __init__(self, size):
+        self.size, self.parameters = size, {"bias": Parameter.of(0, "m", minimum=-np.inf)}
+        self.bias, self.position = np.zeros((2, size, 1))
+
+    def set(self, name, ids, values):
+        self.bias[ids] = values
+
+    def reset(self, ids, position, velocity=None):
+        self.position = self.position.copy()
+        self.position[ids] = position
+
+    def step(self, command, ids=None):
+        self.position = command.clip(-1, 1) + self.bias
+
+    def read(self):
+        return {"position": self.position}
+
+
+def drifting(num_envs, **options):
+    return TaskEnv(Drifting(), Pushed(num_envs), **options)
+
+
+@dataclass(frozen=True)
+class Linear(StoredPolicy):
+    observations: ObservationLayout
+    actions: ActionLayout
+    gain: float
+    shift: float
+
+    @property
+    def layouts(self):
+        return self.observations, self.actions
+
+    def trace(self, ops, obs, state):
+        return (obs - 1000.0) * self.gain + self.shift, state
+
+    def act(self, obs, state, rng=None):
+        return *self.trace(None, obs, state), {}
+
+
+class Repeater(ControllerSettings):
+    """A controller for `Echo`, which is perfect with its defaults."""
+
+    gain: float = 1.5
+    shift: float = 2.5
+
+    def controller(self, setup):
+        return Linear(setup.env.observations, setup.env.actions, self.gain, self.shift)
+
+
+@dataclass(frozen=True)
+class Rememberer(StoredPolicy):
+    """Solves `Recall`."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    state_size = 1
+
+    @property
+    def layouts(self):
+        return self.observations, self.actions
+
+    def act(self, obs, state, rng=None):
+        return (state > 0).astype(np.float32), state + obs, {}
+
+
+class Remembering(ControllerSettings):
+    def controller(self, setup):
+        return Rememberer(setup.env.observations, setup.env.actions)

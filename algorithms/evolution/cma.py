@@ -1,5 +1,6 @@
 """CMA-ES."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from cmaes import CMA, SepCMA
 
 from ...envs.body import Array
 from ..learner import Setup
+from ..policy import NetworkPolicy
 from .core import Evolution
 from .settings import CmaSettings
 
@@ -17,8 +19,12 @@ CHANGING = ("_mean", "_sigma", "_C", "_p_sigma", "_pc", "_g", "_funhist_values")
 class Cma(Evolution):
     def __init__(self, settings: CmaSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        kind = SepCMA if settings.diagonal else CMA
-        self._search = kind(self.mean.copy(), settings.sigma, population_size=self.size)
+        self._kind = partial(SepCMA if settings.diagonal else CMA, sigma=settings.sigma)
+        self._search = self._kind(self.mean.copy(), population_size=self.size)
+
+    def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
+        super().start_from(policy, state)
+        self._search = self._kind(self.mean.copy(), population_size=self.size)
 
     def ask(self) -> Array:
         self._search.reseed_rng(int(self.rng.integers(2**32)))

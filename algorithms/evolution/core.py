@@ -47,6 +47,12 @@ class Evolution(Learner):
     def policy(self) -> NetworkPolicy:
         return NetworkPolicy(self._actor, self._by_name(self.mean) | self._normalizer.weights())
 
+    def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
+        self._actor = policy.actor
+        self._shapes = {name: policy.weights[name].shape for name in self._shapes}
+        self.mean = np.concatenate([policy.weights[k].ravel() for k in self._shapes], dtype=float)
+        self._normalizer.adopt(policy.weights)
+
     def request(self) -> Request:
         self._members, episodes, seeds = self.ask(), self.settings.episodes, None
         if self.settings.common_starts:

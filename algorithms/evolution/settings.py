@@ -7,6 +7,7 @@ from ..learner import AlgorithmSettings, LearnerClass, Setup
 
 class EvolutionSettings(AlgorithmSettings):
     structural = {"episodes"}
+    takes_start = True
 
     episodes: Count = 1
     """Episodes, and so environments, for each member of the population."""

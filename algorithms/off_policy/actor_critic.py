@@ -40,7 +40,9 @@ class ActorCritic(OffPolicy):
         actor = Actor(setup.policy, env.observations, env.actions, "tanh", extra_outputs)
         super().__init__(settings, setup, actor)
         layers = setup.policy.for_critic()
-        self.critic = Network("critic", layers, env.observations, 1, extra=env.actions.size)
+        self.critic = Network(
+            "critic", layers, env.observations, 1, setup.secrets + env.actions.size
+        )
         initial = actor.network.initial_weights(self.rng, HIDDEN_GAIN, 0.01)
         self.actor_parameters = self.trainable("actor", initial)
         initial = self.critic.initial_weights(self.rng, HIDDEN_GAIN, 0.3, settings.critics)
@@ -53,16 +55,19 @@ class ActorCritic(OffPolicy):
     def noise(self, rows: int) -> Tensor:
         return self.tensor(self.rng.standard_normal((rows, self.actor.actions.size), np.float32))
 
-    def run(self, network: Network, weights: Weights, x: Tensor, *action: Tensor) -> Tape:
-        """A pass through the actor or, with an action, through the critics: `[critic, row, 1]`."""
+    def run(self, network: Network, weights: Weights, x: Tensor, *more: Tensor) -> Tape:
+        """A pass through the actor or, with any secrets and an action, the critics.
+
+        The critics' output is `[critic, row, 1]`.
+        """
         with torch.set_grad_enabled(network.has_images):
             features = network.encode(self.ops, weights, x)
-            features = self.ops.concat((features, *action)) if action else features
+            features = self.ops.concat((features, *more)) if more else features
         return Tape(network, weights, features)
 
     def action_slope(self, critics: Tape, shares: Tensor) -> Tensor:
         """How the sum of the critics' values, weighted by `shares`, rises with the action."""
-        slope: Tensor = critics.backward(shares, slice(-self.critic.extra, None))
+        slope: Tensor = critics.backward(shares, slice(-self.actor.actions.size, None))
         return slope
 
     def targets(self, batch: Batch, proposal: Proposal) -> Tensor:
@@ -70,21 +75,29 @@ class ActorCritic(OffPolicy):
         if settings.target_critics < settings.critics:
             drawn = self.rng.permutation(settings.critics)[: settings.target_critics].tolist()
             weights = self.critic.members(weights, drawn)
-        values = self.run(self.critic, weights, batch.next_x, proposal.next_action).output
-        value = values.amin(dim=0).view(-1)
+        critics = self.run(
+            self.critic, weights, batch.next_x, batch.next_secrets, proposal.next_action
+        )
+        value = critics.output.amin(dim=0).view(-1)
         if proposal.bonus is not None:
             value += proposal.bonus
         return torch.addcmul(batch.reward, batch.discount, value)
+
+    def train_critics(self, batch: Batch, target: Tensor) -> Tensor:
+        """Fill the critics' gradients, and return their errors."""
+        weights = self.critic_parameters.weights
+        critics = self.run(self.critic, weights, batch.x, batch.secrets, batch.choice)
+        errors = critics.output.squeeze(2) - target
+        # Each critic's loss is half the weighted mean of its squared errors.
+        critics.train((errors * batch.weight).unsqueeze(2))
+        return errors
 
     def learn(self, batch: Batch) -> Tensor:
         # Only an image encoder needs autograd. Inference mode makes every other call cheaper.
         with torch.no_grad() if self.critic.has_images else torch.inference_mode():
             settings, proposal = self.settings, self.propose(batch)
             self.figures["value"] = target = self.targets(batch, proposal)
-            critics = self.run(self.critic, self.critic_parameters.weights, batch.x, batch.choice)
-            errors = critics.output.squeeze(2) - target
-            # Each critic's loss is half the weighted mean of its squared errors.
-            critics.train((errors * batch.weight).unsqueeze(2))
+            errors = self.train_critics(batch, target)
             self.critic_parameters.step(settings.lr)
             self.critic_target.follow(settings.tau)
             if self.updates % settings.policy_delay == 0:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...envs.body import Array
 from ...envs.fragment import Fragment
+from ..demonstrations import adopted
 from ..learner import Request, Setup
 from ..neural import NeuralLearner
 from ..parameters import Parameters
@@ -34,6 +35,8 @@ class Batch(NamedTuple):
     weight: Tensor
     """Of each row in the loss. Without priorities, they sum to 1."""
     memory: Tensor
+    secrets: Tensor = torch.empty(0)
+    next_secrets: Tensor = torch.empty(0)
 
 
 class Target:
@@ -59,7 +62,10 @@ class OffPolicy(NeuralLearner):
     def __init__(self, settings: OffPolicySettings, setup: Setup, actor: Actor, sequence: int = 1):
         super().__init__(setup, actor)
         self.settings, self.sequence, self.steps, self._owed = settings, sequence, 0, 0.0
-        self.replay = MixedReplay(settings, setup, actor.state_size)
+        data = [adopted(fragment, actor) for fragment in setup.data]
+        self.observe(data)
+        self.replay = MixedReplay(settings, setup, actor.state_size, data)
+        self._started = False
         self.parts["replay"] = self.replay
         self.figures: dict[str, Tensor | float] = {}
 
@@ -75,8 +81,19 @@ class OffPolicy(NeuralLearner):
         self.parts[name] = target = Target(source)
         return target
 
+    def urgency(self, batch: Batch, errors: Tensor) -> Tensor:
+        """What each row's priority is made from."""
+        return errors.abs().mean(dim=0)
+
+    def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
+        super().start_from(policy, state)
+        self._started = True
+        for part in self.parts.values():
+            if isinstance(part, Target):
+                part.follow(1.0)
+
     def request(self) -> Request:
-        if self.steps < self.settings.warmup:
+        if self.steps < self.settings.warmup and not self._started:
             policy = replace(self.policy(), explorer=EpsilonGreedy(1.0))
         else:
             policy = self.explore(self.policy())
@@ -90,17 +107,20 @@ class OffPolicy(NeuralLearner):
         self.steps += steps
         past_warmup = min(steps, max(self.steps - self.settings.warmup, 0))
         count, self._owed = divmod(self._owed + past_warmup * self.settings.update_ratio, 1)
+        return self.practise(int(count), progress)
+
+    def practise(self, count: int, progress: float) -> dict[str, float]:
+        """Make `count` updates from the replay buffer."""
         errors = None
-        for rows, batch in self.batches(int(count), progress):
+        for rows, batch in self.batches(count, progress):
             errors = self.learn(batch)
             self.updates += 1
             if self.settings.prioritized:
-                worst = errors.abs().mean(dim=0).view(len(rows), -1).amax(dim=1)
+                worst = self.urgency(batch, errors).view(len(rows), -1).amax(dim=1)
                 self.replay.prioritize(rows, worst.cpu().numpy())
         if errors is not None:
             self.figures["critic_loss"] = errors.square()
-        if self.replay.robots:
-            self.figures["robot_batch_share"] = self.replay.robot_share
+        self.figures |= self.replay.shares
         figures = {
             name: torch.as_tensor(value).mean().item() for name, value in self.figures.items()
         }
@@ -125,6 +145,8 @@ class OffPolicy(NeuralLearner):
                 next_x=self.next_inputs(drawn.last_obs, drawn.last_state, drawn.next_obs),
                 weight=self.tensor((weight[:, None] * exists).ravel() / (size * self.sequence)),
                 memory=self.tensor(drawn.state[:, self.actor.history_size :]),
+                secrets=self.secrets(drawn.obs),
+                next_secrets=self.secrets(drawn.next_obs),
             )
             columns = zip(*(column.chunk(number) for column in batch), strict=True)
             yield from zip(starts.reshape(number, size), map(Batch._make, columns), strict=True)

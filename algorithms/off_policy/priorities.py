@@ -16,6 +16,10 @@ class SumTree:
             self._levels.append(np.zeros((-(-len(self._levels[-1]) // FAN), FAN)))
         self.leaves = self._levels[0].reshape(-1)
 
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
     def set(self, rows: Array, priorities: Array | float) -> None:
         for level in self._levels:
             level.reshape(-1)[rows] = priorities

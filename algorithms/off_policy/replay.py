@@ -31,10 +31,18 @@ class Replay:
     A row number is `lane * length + slot`.
     """
 
-    def __init__(self, settings: OffPolicySettings, env: EnvSpec, lanes: int, state_size: int):
+    def __init__(
+        self,
+        settings: OffPolicySettings,
+        env: EnvSpec,
+        lanes: int,
+        state_size: int,
+        secrets: int = 0,
+    ):
         self._settings, self._goals = settings, env.goals
         self._length = settings.buffer // lanes
-        size, observation = lanes * self._length, (env.observations.size, env.observations.dtype)
+        layout = env.observations.with_part("privileged", secrets) if secrets else env.observations
+        size, observation = lanes * self._length, (layout.size, layout.dtype)
         vectors: dict[str, tuple[int, Any]] = {
             "obs": observation,
             "next_obs": observation,
@@ -53,13 +61,18 @@ class Replay:
     def __len__(self) -> int:
         return int(self._written.clip(max=self._length).sum())
 
+    @property
+    def mass(self) -> float:
+        """The sum of the priorities, or else the number of steps."""
+        return self._tree.total if self._tree else len(self)
+
     def add(self, fragment: Fragment) -> None:
         length, valid = self._length, fragment.valid
         # A gap in the data ends an episode as far as returns are concerned.
         ended = fragment.terminated | fragment.truncated | ~valid
         added = []
         for column in range(valid.shape[1]):
-            lane = fragment.first_env + column
+            lane = (fragment.first_env + column) % len(self._written)
             begins = np.append(fragment.fresh or self._closed[lane], ended[:-1, column])
             self._closed[lane] = ended[-1, column]
             times = valid[:, column].nonzero()[0]
@@ -112,6 +125,9 @@ class Replay:
     def transitions(self, rows: Array, rng: np.random.Generator) -> Transitions:
         settings, steps = self._settings, self._steps
         chain, exists = self.follow(rows, settings.n_step)
+        if settings.one_step_share:
+            short = rng.random(len(rows)) < settings.one_step_share
+            chain[short], exists[short, 1:] = rows[short, None], False
         last, rewards = chain[:, -1], steps["reward"][chain]
         obs, next_obs = steps["obs"].take(rows, axis=0), steps["next_obs"].take(last, axis=0)
         if settings.hindsight and (goals := self._goals):

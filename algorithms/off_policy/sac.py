@@ -67,13 +67,14 @@ class Sac(ActorCritic):
         sample = Sample.draw(actor.output, self.noise(2 * rows))
         temperature = exp(self.temperature.flat.item())
         now = Sample(*(part[:rows] for part in sample))
-        improve = partial(self.improve_actor, batch.x, actor, now, temperature)
+        improve = partial(self.improve_actor, batch, actor, now, temperature)
         return Proposal(sample.action[rows:], temperature * sample.surprise[rows:], improve)
 
-    def improve_actor(self, x: Tensor, actor: Tape, sample: Sample, temperature: float) -> None:
+    def improve_actor(self, batch: Batch, actor: Tape, sample: Sample, temperature: float) -> None:
         """The loss is minus the mean of value + temperature * surprise."""
-        settings = self.settings
-        critics = self.run(self.critic, self.critic_parameters.frozen, x, sample.action)
+        settings, x = self.settings, batch.x
+        weights = self.critic_parameters.frozen
+        critics = self.run(self.critic, weights, x, batch.secrets, sample.action)
         values = critics.output
         if settings.critics > settings.target_critics:
             # A large ensemble's minimum is too pessimistic; REDQ (Chen et al., 2021) averages.

@@ -25,6 +25,8 @@ class OffPolicySettings(AlgorithmSettings):
         "n_step": {"int": [1, 5]},
     }
     robot_steps = "any"
+    prior_data = "optional"
+    takes_start = True
 
     lr: Positive = 1e-3
     """Adam's step size."""
@@ -37,7 +39,7 @@ class OffPolicySettings(AlgorithmSettings):
     buffer: Count = 1_000_000
     """Steps that the replay buffer holds."""
     warmup: Whole = 1000
-    """Steps of random actions before the first update."""
+    """Steps of random actions before the first update. With `prior.start`, of that policy."""
     collect: Count = 128
     """Steps between new policies, over all environments. Rounded up to a multiple of `envs`."""
     update_ratio: Positive = 1.0
@@ -52,6 +54,12 @@ class OffPolicySettings(AlgorithmSettings):
     """Exponent of the importance weights at the start. It rises to 1 over the run's budget."""
     hindsight: Fraction = 0.0
     """The share of transitions whose goal becomes one reached later in the episode (HER)."""
+    one_step_share: Fraction = 0.0
+    """The share of targets that sum one reward and not `n_step`."""
+    prior_share: Fraction | None = 0.25
+    """The share of each batch that is drawn from prior data. With `null`, priorities decide."""
+    prior_priority: NonNegative = 0.0
+    """With `prioritized`: added to the squared error of prior data."""
 
     def check(self, setup: Setup) -> None:
         if self.hindsight and setup.env.goals is None:
@@ -76,6 +84,7 @@ class OffPolicySettings(AlgorithmSettings):
 
 class ActorCriticSettings(OffPolicySettings):
     structural = OffPolicySettings.structural | {"critics"}
+    privileged_critic = True
 
     critics: Count = 2
     """Size of the critic ensemble. `policy.critic.layer_norm` steadies it."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from ...envs.fragment import Fragment
 from ..learner import Setup
@@ -49,14 +48,14 @@ class Td3(ActorCritic):
         if self.settings.target_noise:
             noise = self.noise(len(x)).clamp(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
             action = action.add(noise, alpha=self.settings.target_noise).clamp(-1, 1)
-        return Proposal(action, None, partial(self.improve_actor, batch.x))
+        return Proposal(action, None, partial(self.improve_actor, batch))
 
-    def improve_actor(self, x: Tensor) -> None:
-        settings = self.settings
+    def improve_actor(self, batch: Batch) -> None:
+        settings, x = self.settings, batch.x
         actor = self.run(self.actor.network, self.actor_parameters.weights, x)
         action = actor.output.tanh()
         first = self.critic.members(self.critic_parameters.frozen, slice(1))
-        critic = self.run(self.critic, first, x, action)
+        critic = self.run(self.critic, first, x, batch.secrets, action)
         # The loss is minus the first critic's mean value.
         slope = self.action_slope(critic, torch.full_like(critic.output, -1 / len(x)))
         actor.train(slope * (1 - action * action))

@@ -40,6 +40,7 @@ class Batch(NamedTuple):
     advantage: Tensor
     target: Tensor
     """For the critic, standardized."""
+    secrets: Tensor
 
 
 def advantages(
@@ -74,7 +75,7 @@ class OnPolicy(NeuralLearner):
         # Workers run only the actor, so the critic reads the actor's memory and has none itself.
         layers = setup.policy.for_critic().model_copy(update={"memory": "none"})
         extra = setup.policy.memory_size if self._recurrent else 0
-        self.critic = Network("critic", layers, setup.env.observations, 1, extra)
+        self.critic = Network("critic", layers, setup.env.observations, 1, extra + setup.secrets)
         self.parts["returns"] = self.returns = Moments(1)
         self._log_std = np.full(setup.env.actions.continuous, np.log(settings.std), np.float32)
         self._fixed_log_std = self.tensor(self._log_std)
@@ -110,11 +111,13 @@ class OnPolicy(NeuralLearner):
             log_std = log_std + batch.log_std_shift
         return Distribution(self.actor, output, log_std)
 
-    def value(self, x: Tensor, hidden: Tensor | None = None) -> Tensor:
+    def value(self, x: Tensor, secrets: Tensor, hidden: Tensor | None = None) -> Tensor:
         """The critic's standardized estimate."""
         features = self.critic.encode(self.ops, self.weights, x)
         if hidden is not None:
-            features = self.ops.concat((features, hidden[:, -self.critic.extra :]))
+            features = self.ops.concat((features, hidden[:, -self.setup.policy.memory_size :]))
+        if self.setup.secrets:
+            features = self.ops.concat((features, secrets))
         return taped(self.critic, self.weights, features).view(-1)
 
     def evaluate(self, batch: Batch) -> tuple[Distribution, Tensor, Tensor]:
@@ -127,7 +130,7 @@ class OnPolicy(NeuralLearner):
             hidden, memory = self.unroll(self.weights, x, memory[:, 0], ended)
         features = network.encode(self.ops, self.weights, batch.x) if hidden is None else hidden
         output = taped(network, self.weights, features)
-        return self.distribution(output, batch), self.value(batch.x, hidden), memory
+        return self.distribution(output, batch), self.value(batch.x, batch.secrets, hidden), memory
 
     @torch.no_grad()
     def prepare(self, fragments: Sequence[Fragment]) -> tuple[Batch, dict[str, float]]:
@@ -148,14 +151,16 @@ class OnPolicy(NeuralLearner):
         shift = np.log(np.where(valid[:, None], rows("std_factor"), 1)) if drawn else state[:, :0]
         memory = state[:, self.actor.history_size : self.actor.state_size]
         arrays = map(self.tensor, (rows("choice"), shift, memory, ended, valid))
-        batch = Batch(self.inputs(obs, state), *arrays, unset, unset, unset)  # type: ignore[call-arg]
+        batch = Batch(self.inputs(obs, state), *arrays, unset, unset, unset, self.secrets(obs))  # type: ignore[call-arg]
 
         policy, value, next_memory = self.evaluate(batch)
-        next_x, hidden = self.next_inputs(obs, state, rows("next_obs")), None
+        next_obs = rows("next_obs")
+        next_x, hidden = self.next_inputs(obs, state, next_obs), None
         if self._recurrent:
             features = self.actor.network.encode(self.ops, self.weights, next_x)
             hidden, _ = self.actor.network.remember(self.ops, self.weights, features, next_memory)
-        values = torch.stack((value, self.value(next_x, hidden))).cpu().numpy()
+        next_value = self.value(next_x, self.secrets(next_obs), hidden)
+        values = torch.stack((value, next_value)).cpu().numpy()
         values = values * self.returns.deviation + self.returns.mean
         cut = ended | ~np.roll(valid, -1)
         by_time = [x.reshape(-1, length).T for x in (rows("reward"), *values, terminated, cut)]

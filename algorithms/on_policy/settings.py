@@ -17,6 +17,7 @@ class OnPolicySettings(AlgorithmSettings):
         "std": {"loguniform": [0.2, 1.0]},
     }
     robot_steps = "recent"
+    takes_start = privileged_critic = True
 
     lr: Positive = 3e-4
     """Adam's step size."""

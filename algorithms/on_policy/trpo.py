@@ -79,6 +79,6 @@ class Trpo(OnPolicy):
                 kl = 0.0
 
         for sample in self.minibatches(batch):
-            value_loss = (self.value(sample.x) - sample.target).square().mean()
+            value_loss = (self.value(sample.x, sample.secrets) - sample.target).square().mean()
             self._critic.descend(value_loss, settings.lr)
         return {"policy_loss": -before.item(), "value_loss": value_loss.item(), "kl": kl}

@@ -37,7 +37,7 @@ def make_body(physics: Physics, robot: Robot) -> Body:
     except TypeError as error:
         raise UserError(f"physics.args: {physics.body}: {error}") from None
     body = factory(**physics.args)
-    if not (isinstance(body, Body) and body.size == 1 and body.takes_positions):
+    if not (isinstance(body, Body) and body.size == 1 and body.takes == "angles"):
         raise UserError(f"physics.body: {path} should give one Body that takes joint angles")
     if body.joints != robot.joints:
         raise UserError(f"physics.body: its joints are {body.joints}, not {robot.joints}")
