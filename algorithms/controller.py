@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ..envs.fragment import Fragment
-from .learner import AlgorithmSettings, Learner, LearnerClass, Setup
+from .learner import AlgorithmSettings, Learner, LearnerClass, PriorData, Setup
 from .stored import StoredPolicy
 
 
@@ -14,7 +14,7 @@ class ControllerSettings(AlgorithmSettings):
 
     experiment_defaults = {"envs": 1, "workers": 0}
     keeps_envs = False
-    prior_data = "optional"
+    prior_data: ClassVar[PriorData] = "optional"
 
     @abstractmethod
     def controller(self, setup: Setup) -> StoredPolicy:

@@ -89,6 +89,8 @@ class Learner(ABC):
 
 
 LearnerClass = Callable[[Any, Setup], Learner]
+RobotSteps = Literal["recent", "any"] | None
+PriorData = Literal["unused", "optional", "required"]
 
 
 class AlgorithmSettings(Settings):
@@ -105,11 +107,11 @@ class AlgorithmSettings(Settings):
     """Keys that shape the saved state, which `resume` therefore cannot change."""
     keeps_envs: ClassVar[bool] = True
     """Whether the saved state depends on `envs` too."""
-    robot_steps: ClassVar[Literal["recent", "any"] | None] = None
+    robot_steps: ClassVar[RobotSteps] = None
     """Which of a robot's steps the learner can use. They come as extra, shorter fragments."""
     default_stop: ClassVar[dict[str, Any]] = {"steps": 1_000_000}
     """The `stop` section where the user gives no limit."""
-    prior_data: ClassVar[Literal["unused", "optional", "required"]] = "unused"
+    prior_data: ClassVar[PriorData] = "unused"
     """Whether the learner reads `Setup.data`."""
     asks_expert: ClassVar[bool] = False
     """Whether it runs `Setup.expert` itself, in place of getting demonstrations."""

@@ -26,7 +26,7 @@ from ..tracking.errors import UserError, unknown
 from ..tracking.files import parse_yaml, read_yaml
 from ..tracking.settings import Count, Fraction, Positive, Settings, Whole, parse
 from ..tracking.wandb_log import WandbSettings
-from .prior import PriorSettings
+from .prior import PRIOR_PATHS, PriorSettings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
@@ -218,9 +218,7 @@ def read_experiment(source: Source, overrides: Overrides = ()) -> dict[str, Any]
         data["robots"] = _robots(data["robots"], Path.cwd() if "robots" in changes else base)
     base = Path.cwd() if "directory" in changes else base
     directory = (base / Path(str(data.get("directory") or ".")).expanduser()).resolve()
-    for key in {"prior.start", "prior.base", "prior.encoder", "prior.expert", "prior.data"} & set(
-        changes
-    ):
+    for key in PRIOR_PATHS & changes.keys():
         _assign(data, key, _as_typed(changes[key], directory))
     return data | {"directory": str(directory)}
 

@@ -22,6 +22,7 @@ from ..tracking.errors import UserError
 from ..tracking.settings import Fraction, Positive, Settings, Whole, parse
 
 DEMONSTRATION_BATCH = 64
+PRIOR_PATHS = {f"prior.{key}" for key in ("start", "base", "encoder", "expert", "data")}
 PolicySource = str | dict[str, Any]
 """A run folder, or a controller's name or `algorithm` block."""
 

@@ -1,8 +1,9 @@
-"""The arms that the reaching task knows."""
+"""The arms that the reaching and tracking tasks know."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..tracking.errors import unknown
 from .bullet import BulletBody, Servo
 
 MODELS = Path(__file__).parent / "models"
@@ -62,3 +63,9 @@ ARMS = {
         goal_height=(0.05, 0.22),
     ),
 }
+
+
+def find_arm(name: str) -> Arm:
+    if name not in ARMS:
+        raise unknown("env_args.arm", name, ARMS)
+    return ARMS[name]

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ..tracking.settings import S, parse
-from .body import Array, Body
+from .body import Array, Body, Noise
 from .disturbances import Disturbances
 from .randomize import Owner, Randomizer
 from .spec import ActionLayout, EnvSpec, Goals, ObservationLayout
@@ -45,7 +45,7 @@ class BatchEnv(VectorEnv[Array, Array, Array], ABC):
         action_space: Space[Any],
         *,
         dt: float | None,
-        sensors: Mapping[str, float],
+        sensors: Mapping[str, Noise],
         body: Body | None = None,
         randomize: Mapping[str, Any] | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,

@@ -1,6 +1,7 @@
 """The Body contract: a batch of things that take commands and return readings, in SI units."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Readings = dict[str, Array]
 """Named `[instance, channel]` arrays. A body never changes one after returning it."""
+Noise = float | tuple[float, ...]
+"""One deviation, or one for each channel. `sensor_noise` is the first, and the others follow it."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Body(ABC):
     dt: float
     parameters: dict[str, Parameter]
     """What `set` can change."""
-    noise: dict[str, float] = {}
+    noise: Mapping[str, Noise] = {}
     """The standard deviation that the environment should add to each named reading."""
     model_files: tuple[Path, ...] = ()
     joints: list[str]

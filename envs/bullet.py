@@ -10,6 +10,7 @@ import numpy as np
 from ..tracking.errors import UserError, unknown
 from .body import Array, Body, Linkage, Parameter, Readings
 from .bullet_camera import Camera
+from .kinematics import Skeleton
 from .native import pybullet, silenced
 
 pb = pybullet()
@@ -132,6 +133,11 @@ class BulletBody(Body):
             "max_torque": Parameter.of(np.where(effort > 0, effort, 1e3), "N m", self.joints),
             **self._linkage.parameters,
         }
+        self.skeleton, self._stretched = None, False
+        if not self._free and all(movable[name][2] == pb.JOINT_REVOLUTE for name in self.joints):
+            self.skeleton = Skeleton(self.model_files[0], self.joints, list(links)[self._tip + 1])
+            if lengths := self.skeleton.lengths:
+                self.parameters["link_length"] = Parameter.of(list(lengths.values()), "m", lengths)
         if self._control == "position":
             self.parameters |= {
                 "max_speed": Parameter.of(np.where(speed > 0, speed, 100), "rad/s", self.joints),
@@ -154,6 +160,7 @@ class BulletBody(Body):
             self._linkage.set(name, ids, values)
             return
         self._values[name][ids] = values
+        self._stretched |= name == "link_length"
         vars(self).pop("_servos", None)
         for index, row in zip(ids, values.tolist(), strict=True):
             self._apply(name, self._bodies[index], row)
@@ -250,19 +257,11 @@ class BulletBody(Body):
         if stepped and self._control == "position":
             # PyBullet divides the last substep's impulse by the whole step.
             self._torque = joints[2] * (self.dt / self._substep)
-        # PyBullet rounds a link's origin to float32, too coarse this far out, but not its centre.
-        frames = [pb.getLinkState(body, self._tip, 0, 1, client) for body in bodies]
-        if self._tip_offset is None:
-            tips = [frame[0] for frame in frames]
-        else:
-            centres, turns = (np.array([frame[part] for frame in frames]) for part in (0, 1))
-            twist = 2 * np.cross(turns[:, :3], self._tip_offset)
-            tips = centres + self._tip_offset + turns[:, 3:] * twist + np.cross(turns[:, :3], twist)
         readings = {
             "position": joints[0],
             "velocity": joints[1],
             "torque": self._torque.copy(),
-            "tip": np.array(tips) - self._origins,
+            "tip": self._tips(joints[0]),
         }
         if self._free:
             poses = np.array([sum(pb.getBasePositionAndOrientation(b, client), ()) for b in bodies])
@@ -270,6 +269,20 @@ class BulletBody(Body):
             velocities = np.array([sum(pb.getBaseVelocity(b, client), ()) for b in bodies])
             readings |= {"base_pose": poses, "base_velocity": velocities}
         return readings
+
+    def _tips(self, position: Array) -> Array:
+        if self.skeleton and self._stretched:
+            # PyBullet cannot resize a link, so a length moves the tip and leaves the dynamics.
+            return self.skeleton.stretched_tip(position, self._values["link_length"])
+        # PyBullet rounds a link's origin to float32, too coarse this far out, but not its centre.
+        client = self._world["physicsClientId"]
+        frames = [pb.getLinkState(body, self._tip, 0, 1, client) for body in self._bodies]
+        tips = np.array([frame[0] for frame in frames])
+        if self._tip_offset is not None:
+            turns = np.array([frame[1] for frame in frames])
+            twist = 2 * np.cross(turns[:, :3], self._tip_offset)
+            tips += self._tip_offset + turns[:, 3:] * twist + np.cross(turns[:, :3], twist)
+        return np.asarray(tips - self._origins)
 
     def render(self, marker: Array | None = None) -> Array:
         if self._camera is None:

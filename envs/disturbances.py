@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .body import Array, Parameter, Readings
+from .body import Array, Noise, Parameter, Readings
 from .streams import Normals, Streams
 
 
@@ -40,17 +40,20 @@ class Disturbances:
         self,
         streams: Streams,
         dt: float | None,
-        sensors: Mapping[str, float],
+        sensors: Mapping[str, Noise],
         pushable: bool,
         discrete: bool,
     ) -> None:
         """Without a `dt`, delays count steps. `discrete` commands are delayed by whole steps."""
         unit = "s" if dt else "steps"
+        noises = [np.atleast_1d(noise) for noise in sensors.values()]
+        first = [noise[0] for noise in noises]
+        self._ratios = [noise / noise[0] if noise[0] else 1.0 for noise in noises]
         self.parameters = {"action_delay": Parameter.of(0, unit)}
         if sensors:
             self.parameters |= {
                 "observation_delay": Parameter.of(0, unit),
-                "sensor_noise": Parameter.of(list(sensors.values()), "reading's unit", sensors),
+                "sensor_noise": Parameter.of(first, "reading's unit", sensors),
             }
         if pushable:
             self.parameters |= {
@@ -60,7 +63,7 @@ class Disturbances:
             }
         size = streams.size
         self._values = {name: np.tile(p.nominal, (size, 1)) for name, p in self.parameters.items()}
-        self._active = {"sensor_noise"} if any(sensors.values()) else set()
+        self._active = {"sensor_noise"} if any(first) else set()
         self._streams, self._dt, self._discrete = streams, dt or 1.0, discrete
         self._all, self._sensors = np.arange(size), tuple(sensors)
         self._command_line = DelayLine(size)
@@ -113,7 +116,7 @@ class Disturbances:
         name = self._sensors[part]
         if name not in self._normals:
             self._normals[name] = self._streams.normals(value.shape[1])
-        deviation = self._values["sensor_noise"][ids, part : part + 1]
+        deviation = self._values["sensor_noise"][ids, part : part + 1] * self._ratios[part]
         noisy: Array = value + deviation * self._normals[name].draw(ids)
         return noisy
 

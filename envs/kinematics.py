@@ -92,9 +92,21 @@ class Skeleton:
         self.low, self.high = np.array([turning[name].travel for name in joints]).T
         self.effort = np.array([turning[name].effort for name in joints])
         self.bones = np.array([(parent, i + 1) for i, (parent, _, _) in enumerate(self._chain)])
+        self._to_tip, link = [], self._tip
+        while link:
+            parent, _, joint = self._chain[link - 1]
+            self._to_tip += [link] * bool(joint.offset.any())
+            link = parent
+        self._to_tip.reverse()
+        joints_on_the_way = (self._chain[link - 1][2] for link in self._to_tip)
+        self.lengths = {j.parent: float(np.linalg.norm(j.offset)) for j in joints_on_the_way}
+        """From each link's origin to the next one's, on the way to the tip."""
 
     def points(self, poses: Array) -> Array:
         """`[pose, link, 3]` positions in the frame of the base, from `[pose, joint]` angles."""
+        return self._frames(poses)[0]
+
+    def _frames(self, poses: Array) -> tuple[Array, list[Array]]:
         count = len(poses)
         weights = np.stack([np.ones_like(poses), np.sin(poses), 1 - np.cos(poses)], axis=-1)
         points = np.zeros((count, len(self._chain) + 1, 3))
@@ -105,10 +117,21 @@ class Skeleton:
             if column is not None:
                 turn = (weights[:, column] @ joint.turn.reshape(3, 9)).reshape(count, 3, 3)
             frames.append(frames[parent] @ turn)
-        return points
+        return points, frames
 
     def tip(self, poses: Array) -> Array:
         return self.points(poses)[:, self._tip]
+
+    def tip_frame(self, poses: Array) -> tuple[Array, Array]:
+        """The tip link's origin and its `[pose, 3, 3]` rotation."""
+        points, frames = self._frames(poses)
+        return points[:, self._tip], np.broadcast_to(frames[self._tip], (len(poses), 3, 3))
+
+    def stretched_tip(self, poses: Array, lengths: Array) -> Array:
+        """The tip, with `[pose, link]` values in place of `self.lengths`."""
+        points, ends = self.points(poses), np.array(self._to_tip)
+        bones = points[:, ends] - points[:, self.bones[ends - 1, 0]]
+        return np.asarray(np.einsum("pl,plx->px", lengths / list(self.lengths.values()), bones))
 
 
 def segment_distance(a: Array, b: Array, c: Array, d: Array) -> Array:

@@ -49,20 +49,20 @@ class MujocoBody(Body):
 
     def __init__(
         self,
-        mjcf: str | Path,
+        mjcf: str | Path | Any,
         size: int = 1,
         *,
         substeps: int = 1,
         tip: str | None = None,
         noise: dict[str, float] | None = None,
     ) -> None:
-        path = Path(mjcf).resolve()
-        self.model = model = _load(path)
+        """`mjcf` is a file, or a compiled `mujoco.MjModel`."""
+        self.model_files = (Path(mjcf).resolve(),) if isinstance(mjcf, str | Path) else ()
+        self.model = model = _load(*self.model_files) if self.model_files else mjcf
         # By default MuJoCo hides a diverged simulation by resetting it in mid-episode.
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET.value
         self.size, self.dt = size, model.opt.timestep * substeps
-        self.noise, self.model_files = noise or {}, (path,)
-        self._substeps = substeps
+        self.noise, self._substeps = noise or {}, substeps
         # Workers are the unit of parallelism, so each batch keeps to one thread.
         self._batch = batch = Batch(model, size, nthread=1)
         self._control, self._wrench = batch.bind("ctrl"), batch.bind("xfrc_applied")
@@ -79,6 +79,7 @@ class MujocoBody(Body):
         stage = "ACC" if model.nsensor else "POS" if tip else "NONE"
         self._stage = getattr(mujoco.mjtStage, f"mjSTAGE_{stage}").value
         self._linkage = Linkage(size, _names(model.actuator, model.nu))
+        self.joints = _names(model.actuator, model.nu)
         self.parameters = self._describe()
         self._stale_constants = False
         self._renderer: Any = None

@@ -179,7 +179,7 @@ class Randomizer:
         owner = np.repeat(np.arange(len(self.rules)), self._widths)
         room = np.array([0, 1]) - self.nominal_quantiles[:, None]
         bounds = self.nominal_quantiles[:, None] + room * ranges.reach.reshape(-1, 2)[owner]
-        draws = bounds[:, 0] + draws * (bounds[:, 1] - bounds[:, 0])
+        draws = np.asarray(bounds[:, 0] + draws * (bounds[:, 1] - bounds[:, 0]))
         # Each key's bound is probed equally often, however many parts the key has.
         columns, sides = room.nonzero()
         chances = 1 / np.array(self._widths)[owner[columns]]

@@ -8,9 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box
 from pydantic import Field
 
-from ..tracking.errors import unknown
 from ..tracking.settings import Settings
-from .arms import ARMS, Arm
+from .arms import Arm, find_arm
 from .batch import split_arguments
 from .body import Array, Readings
 from .spec import Goals
@@ -105,9 +104,7 @@ class ReachSettings(Settings):
 def arm_reach(num_envs: int = 1, **arguments: Any) -> TaskEnv:
     """The reaching task on simulated arms."""
     settings, options = split_arguments(ReachSettings, arguments)
-    if settings.arm not in ARMS:
-        raise unknown("env_args.arm", settings.arm, ARMS)
-    arm = ARMS[settings.arm]
+    arm = find_arm(settings.arm)
     body = arm.simulate(num_envs, 1 / settings.rate)
     task = Reach(arm, num_envs, body.dt, (body.low, body.high), settings.sparse)
     return TaskEnv(task, body, **options)

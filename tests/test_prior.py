@@ -110,8 +110,10 @@ def test_demonstrations_in_replay(name, keys):
     if name == "rlpd":
         assert learner.replay.shares["prior_batch_share"] == pytest.approx(0.5, abs=0.01)
     else:
+        learner.replay.prioritize(np.array([0, 5000]), np.zeros(2))
         state = learner.replay.state()
-        assert state["prior_priority"][0, :100].min() >= 1 > np.median(state["priority"])
+        assert state["priority"][0, 0] < 1e-3
+        assert state["prior_priority"][0, 0] == pytest.approx(1, abs=1e-3)
     twin = build(data)[0]
     twin.restore(learner.state())
     assert_same(twin.state(), learner.state())

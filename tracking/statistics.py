@@ -17,8 +17,8 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 
 
 def means(episodes: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    """`return_mean`, `length_mean` and, where the task has them, `success_rate`, `error_mean`."""
-    keys = (key for key in ("return", "length", "error") if key in episodes)
+    """`return_mean`, `length_mean` and, of the task's measures, `success_rate` or `NAME_mean`."""
+    keys = (key for key in episodes if key not in ("env", "success") and "probe_" not in key)
     figures = {f"{key}_mean": float(np.mean(episodes[key])) for key in keys}
     if "success" in episodes:
         # Some environments mention success only when they have it.

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..algorithms.learner import Setup
 from ..algorithms.registry import find_algorithm
+from ..cluster.assembly import check_learner
 from ..cluster.experiment import Experiment, load_experiment
 from ..cluster.session import inspect
 from ..tracking.errors import UserError, unknown
@@ -153,7 +154,7 @@ class Space:
         if any(key.startswith(("env_args", "randomize", "robots")) for key in overrides):
             inspect(experiment)
         else:
-            experiment.algorithm.check(Setup(self._spec, experiment.envs, experiment.policy))
+            check_learner(experiment, Setup(self._spec, experiment.learner_envs, experiment.policy))
         return experiment
 
     def stored(self) -> dict[str, Any]:

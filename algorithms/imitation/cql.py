@@ -35,7 +35,7 @@ class Cql(Sac):
         recorded, others = critics.output.squeeze(2).split([rows, 2 * drawn], dim=1)
         # Importance sampling: a draw counts in inverse proportion to its density.
         shares = (others + surprise).view(len(others), -1, rows).softmax(dim=1)
-        errors = recorded - target
+        errors: Tensor = recorded - target
         slopes = torch.cat(
             ((errors - settings.conservatism)[:, None], settings.conservatism * shares), dim=1
         )

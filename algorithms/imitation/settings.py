@@ -1,10 +1,10 @@
 """The keys of the learners that build on prior knowledge."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ...tracking.settings import Count, Fraction, NonNegative, Positive, Whole
 from ..controller import ControllerSettings
-from ..learner import AlgorithmSettings, LearnerClass, Setup
+from ..learner import AlgorithmSettings, LearnerClass, PriorData, Setup
 from ..off_policy.settings import DdpgSettings, SacSettings
 from ..stored import StoredPolicy
 from .experts import Random
@@ -25,7 +25,7 @@ class CloningSettings(AlgorithmSettings):
     search_space = {"lr": {"loguniform": [1e-4, 1e-2]}, "batch": {"choice": [64, 256, 1024]}}
     structural = {"squash"}
     keeps_envs = False
-    prior_data = "required"
+    prior_data: ClassVar[PriorData] = "required"
     takes_start = True
 
     lr: Positive = 3e-3

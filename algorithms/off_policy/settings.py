@@ -1,13 +1,13 @@
 """The keys of the off-policy learners."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import psutil
 
 from ...tracking.errors import UserError
 from ...tracking.settings import Count, Fraction, NonNegative, Positive, Whole
-from ..learner import AlgorithmSettings, LearnerClass, Setup
+from ..learner import AlgorithmSettings, LearnerClass, PriorData, RobotSteps, Setup
 
 
 class OffPolicySettings(AlgorithmSettings):
@@ -24,8 +24,8 @@ class OffPolicySettings(AlgorithmSettings):
         "tau": {"loguniform": [0.003, 0.1]},
         "n_step": {"int": [1, 5]},
     }
-    robot_steps = "any"
-    prior_data = "optional"
+    robot_steps: ClassVar[RobotSteps] = "any"
+    prior_data: ClassVar[PriorData] = "optional"
     takes_start = True
 
     lr: Positive = 1e-3
