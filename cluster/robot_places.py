@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..hardware_actors.envelope import Envelope, tightened
 from ..hardware_actors.operations import find_robot, require_armed
 from ..hardware_actors.robot import Robot
 from ..hardware_actors.rollout import task_for
@@ -35,7 +34,7 @@ def local_files(experiment: Experiment, address: str | None) -> dict[int, RobotF
             raise UserError(f"robots: {name} is listed twice")
     for file in files.values():
         task_for(robot := Robot(file), experiment.recipe())
-        Envelope(robot.skeleton, robot.joints, tightened(file.limits, experiment.robot_limits))
+        robot.envelope_for(experiment.robot_limits)
         require_armed(file)
     return files
 

@@ -17,12 +17,11 @@ from ..algorithms.policy import Policy
 from ..envs.fragment import Fragment
 from ..envs.recipe import EnvRecipe
 from ..tracking.errors import TrainingError, UserError
-from .body import RobotBody
 from .faults import Disconnected, Fault
 from .operations import find_robot, require_armed
 from .processes import find_process, keep_time
 from .robot import Robot
-from .rollout import RobotRollout, reason_for, task_for
+from .rollout import RobotRollout, reason_for
 from .settings import RunLimits
 
 STALL_SECONDS = 30.0
@@ -89,13 +88,14 @@ class RobotActor:
         sys.path.append(str(order.recipe.directory))
         robot = Robot(find_robot(order.name))
         require_armed(robot.file)
-        task, joints, dt = task_for(robot, order.recipe)
-        body = RobotBody(robot, joints, dt, order.limits, order.trainer, order.holder)
-        self._rollout = RobotRollout(task, body, order.source, order.seed)
+        terms = {"limits": order.limits, "trainer": order.trainer, "holder": order.holder}
+        self._rollout = RobotRollout.open(robot, order.recipe, order.source, order.seed, **terms)
+        body = self._rollout.body
         body.on_wait = lambda: self._notes.append(
             f"set the scene, then run `rollyard robot ready {robot.name}`"
         )
-        self._notes.extend(robot.slow_replies(body.guard.request("status")["round_trip"], 1 / dt))
+        round_trip = body.guard.request("status")["round_trip"]
+        self._notes.extend(robot.slow_replies(round_trip, 1 / body.dt))
         self._remote = find_process(order.trainer) is None
         # Calls hold the interpreter lock for this long before the loop gets it back.
         sys.setswitchinterval(0.001)
@@ -196,7 +196,7 @@ class RobotActor:
         rollout, request = self._rollout, work.request
         if not (work.endless or work.under_way):
             self._get_going(request)
-        step = rollout.step(request.policy, request.version)
+        step = rollout.step(request.policy, request.version, request.seeds)
         work.under_way = step is not None
         if step is None:
             return
@@ -212,8 +212,6 @@ class RobotActor:
         rollout, body = self._rollout, self._rollout.body
         if request.steps is None:
             rollout.pause()
-            if request.seeds:
-                rollout.env.streams.seed(np.arange(1), request.seeds)
         elif body.raw:
             # A reading restarts the guard's schedule, so the hold counts as no late step.
             reading = body.guard.request("step", command=None)
