@@ -48,7 +48,9 @@ class Walls:
         shift = (start + shift).clip(0, LAST) - start
         # No cell lies on a wall's face, so a division by zero gives a rightly signed infinity.
         with np.errstate(divide="ignore"):
-            low, high = ((face - start[:, None]) / shift[:, None] for face in (self._low, self._high))
+            low, high = (
+                (face - start[:, None]) / shift[:, None] for face in (self._low, self._high)
+            )
         enters, leaves = np.minimum(low, high).max(axis=2), np.maximum(low, high).min(axis=2)
         share = np.where((enters >= 0) & (enters < leaves), enters, 1).min(axis=1).clip(max=1)
         return cells(start + share[:, None] * shift) / CELLS

@@ -19,7 +19,7 @@ pb = pybullet()
 
 ARM = ARMS["al5b"]
 JOINTS = list(ARM.joints[:3])
-LOW, HIGH = np.array([-1.0, -0.5, -0.6]), np.array([1.0, 0.4, 0.6])
+LOW, HIGH = np.array([-1.0, -0.5, -0.6]), np.array([1.0, 0.35, 0.6])
 """The joints' range in this task, in which the tip stays above the table and in the picture."""
 STRIDE = 0.25
 """How far a full action moves a joint's target, in radians."""
@@ -35,8 +35,8 @@ class Studio:
         with silenced():
             self._arm = pb.loadURDF(str(ARM.urdf), useFixedBase=True, **self._world)
         self._tip = pb.getNumJoints(self._arm, **self._world) - 1
-        self._view = pb.computeViewMatrixFromYawPitchRoll((0.08, 0, 0.17), 0.6, 60, -35, 0, 2)
-        self._lens = pb.computeProjectionMatrixFOV(50, 1, 0.05, 2)
+        self._view = pb.computeViewMatrixFromYawPitchRoll((0.08, 0, 0.17), 0.6, 10, -35, 0, 2)
+        self._lens = pb.computeProjectionMatrixFOV(44, 1, 0.05, 2)
 
     def photograph(self, pose: Array) -> tuple[Array, Array]:
         """A grey picture, and where the tip is."""
@@ -106,7 +106,7 @@ class PixelReachEnv(PicturedEnv):
 class PixelReachSettings(Settings):
     """The task's `env_args`."""
 
-    pixels: Annotated[int, Field(ge=16, le=512)] = 48
+    pixels: Annotated[int, Field(ge=16, le=512)] = 64
     """The side of the pictures."""
 
 
