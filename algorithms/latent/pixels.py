@@ -37,16 +37,17 @@ class _SparseProduct(torch.autograd.Function):
 
 
 class PixelLayer:
-    """Each feature weighs the channels, and then the pixels. All weights start at random.
+    """Mixes the channels through a few filters, and then weighs the pixels. All start at random.
 
     A pixel's weight is its own plus those of coarse grids, interpolated. That spans the same
     linear maps, but lets neighbours share what they learn.
     """
 
-    def __init__(self, view: Part, changes: Any, features: int) -> None:
+    def __init__(self, view: Part, changes: Any, features: int, filters: int) -> None:
         """`changes` are all views' differences from the background, as a sparse matrix."""
         (self._rows, self._columns), self._places = picture_axes(view)
         self._features, (channels, pixels) = features, self._places.shape
+        self._filter = torch.arange(features) % filters
         self._grids = [
             (_interpolation(self._rows, spacing), _interpolation(self._columns, spacing))
             for spacing in (SPACINGS if view.image else ())
@@ -66,13 +67,18 @@ class PixelLayer:
     def initial_weights(self, rng: np.random.Generator) -> dict[str, Array]:
         (channels, pixels), width = self._places.shape, self._features
         weights = {
-            "pixels.channels": rng.standard_normal((channels, width)),
+            "pixels.channels": rng.normal(1, 0.3, (channels, int(self._filter.max()) + 1)),
             "pixels.own": rng.normal(0, 1e-3 if self._grids else 1, (pixels, width)),
         }
         for index, (down, across) in enumerate(self._grids):
             shape = (down.shape[1], across.shape[1], width)
             weights[f"pixels.grid{index}"] = rng.normal(0, 0.1 / (1 + 9 * index), shape)
         return weights
+
+    def _mix(self, weights: Weights) -> Tensor:
+        """`[channel, feature]`."""
+        mix: Tensor = weights["pixels.channels"][:, self._filter]
+        return mix
 
     def _table(self, weights: Weights) -> Tensor:
         table: Tensor = weights["pixels.own"].view(self._rows, -1)
@@ -86,10 +92,10 @@ class PixelLayer:
         channels = len(self._places)
         rows = self._changes[(views[:, None] * channels + np.arange(channels)).ravel()]
         sums: Tensor = _SparseProduct.apply(self._table(weights), rows)
-        return (sums.view(len(views), channels, -1) * weights["pixels.channels"]).sum(dim=1)  # type: ignore[no-any-return]
+        return (sums.view(len(views), channels, -1) * self._mix(weights)).sum(dim=1)
 
     def matrix(self, weights: Weights) -> Array:
         """The whole layer, as `[value of a view, feature]`."""
         matrix = np.empty((self._places.size, self._features), np.float32)
-        matrix[self._places] = (weights["pixels.channels"][:, None] * self._table(weights)).numpy()
+        matrix[self._places] = (self._mix(weights)[:, None] * self._table(weights)).numpy()
         return np.asarray(matrix * self._scale[:, None])

@@ -30,7 +30,7 @@ class AcroSettings(AlgorithmSettings):
     # The learner ends the run itself, and there is nothing to score before that.
     experiment_defaults = {"stop": {"updates": 10**6}, "eval": {"every": 10**9}}
     structural = {"view", "goal", "samples", "latent", "features", "hidden", "bottleneck"}
-    structural |= {"lookahead", "inverse_hidden", "encoder_updates"}
+    structural |= {"filters", "lookahead", "inverse_hidden", "encoder_updates"}
     search_space = {"lr": {"loguniform": [5e-4, 1e-2]}, "latent": {"choice": [8, 16, 32]}}
     keeps_envs = False
     robot_steps = "any"
@@ -45,6 +45,8 @@ class AcroSettings(AlgorithmSettings):
     """Size of the latent state."""
     features: Count = 32
     """Width of the encoder's first layer, which is linear in the pixels."""
+    filters: Count = 1
+    """Learned mixes of the colour channels, among which those features are shared out."""
     hidden: Widths = [64]
     """Widths of the encoder's further layers."""
     bottleneck: Bottleneck | None = None

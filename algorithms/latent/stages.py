@@ -20,6 +20,8 @@ from .walks import Walks
 LEAST_DEVIATION = 0.03
 """Of an inferred action, whose range is -1 to 1."""
 COMMITMENT = 0.25
+REVIVAL = 0.02
+"""The chance that a code which a batch did not use moves to one of the batch's latents."""
 CPU = torch.device("cpu")
 
 
@@ -56,7 +58,7 @@ class Inverse(Stage):
     ) -> None:
         self._settings, self._controls, self._walks = settings, controls, walks
         self.updates, size = settings.encoder_updates, settings.latent
-        self._pixels = PixelLayer(view, walks.views, settings.features)
+        self._pixels = PixelLayer(view, walks.views, settings.features, settings.filters)
         self._encoder = dense("state", settings.features, settings.hidden, size)
         inputs, outputs = 2 * size + settings.lookahead, controls.size + controls.continuous
         self._head = dense("inverse", inputs, settings.inverse_hidden, outputs)
@@ -101,6 +103,10 @@ class Inverse(Stage):
         with torch.no_grad():
             scores = torch.baddbmm(books.square().sum(dim=2)[:, None], groups, books.mT, alpha=-2)
             nearest = torch.from_numpy(scores.numpy().argmin(axis=2))
+        idle = rng.random(books.shape[:2]) < REVIVAL
+        np.put_along_axis(idle, nearest.numpy(), False, axis=1)
+        donors = rng.integers(len(mean), size=idle.sum())
+        books.detach().numpy()[idle] = groups.detach().numpy()[idle.nonzero()[0], donors]
         codes = books.gather(1, nearest[..., None].expand_as(groups)).transpose(0, 1).flatten(1)
         pull = functional.mse_loss(codes, latent.detach())
         pull = pull + COMMITMENT * functional.mse_loss(latent, codes.detach())

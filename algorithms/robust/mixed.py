@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 from ...envs.body import Array
 
 TOLERANCE = 1e-11
+ROUNDING = 1e-4
+"""Near the smallest feasible gamma P is huge, and rounding can keep changing this share of it."""
 MAX_ITERATIONS = 200
 CHUNK = 65_536
 
@@ -62,7 +64,7 @@ class _Game:
                 before, P = P, value(K, D @ L, own - P @ D @ L)
                 if not _semidefinite(P) or _settled(P, before, changes):
                     break
-            if not (_semidefinite(P) and changes[-1] < TOLERANCE**0.5):
+            if not (_semidefinite(P) and changes[-1] < ROUNDING):
                 raise ValueError(f"the gain {K.tolist()} is not admissible at gamma = {self.gamma}")
             K = np.linalg.solve(self.R, BtP(P))
             traces.append(float(np.trace(P)))
@@ -75,7 +77,7 @@ class _Game:
 def _settled(P: Array, before: Array, changes: list[float]) -> bool:
     """Note the relative change. It is over when that is tiny, or is small and no longer falls."""
     changes.append(float(np.linalg.norm(P - before) / (np.linalg.norm(P) or 1)))
-    return changes[-1] < TOLERANCE or changes[-2] <= changes[-1] < TOLERANCE**0.5
+    return changes[-1] < TOLERANCE or changes[-2] <= changes[-1] < ROUNDING
 
 
 def _semidefinite(matrix: Array) -> bool:
@@ -147,7 +149,10 @@ def mixed_h2_hinf(
         P = solve_continuous_lyapunov((a - b @ K + N).T, -W)
         return np.asarray((P + P.T) / 2)
 
-    return game.iterate(K, value, lambda P: b.T @ P)
+    try:
+        return game.iterate(K, value, lambda P: b.T @ P)
+    except ValueError:
+        raise ValueError(f"gamma = {gamma} is too nearly infeasible for double precision") from None
 
 
 def mixed_h2_hinf_from_samples(
