@@ -30,6 +30,7 @@ class Policy(Protocol):
         """From flat raw observations to the environment's actions, the next state and extras.
 
         The extra `choice` is the action in the policy's own units, where those differ.
+        The extra `push` is an adversary's `[env, 3]` force on the body.
         """
 
     def share(self, envs: slice) -> "Policy":

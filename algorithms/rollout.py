@@ -67,6 +67,7 @@ class Rollout:
         for step in range(last + 1):
             action, next_state, extras = policy.act(obs, state, self._rng)
             ids = None if len(running) == env.num_envs else running
+            env.disturbances.imposed = extras.get("push")
             next_obs, reward, terminated, truncated = env.advance(action, ids)
             next_obs = self._flat(next_obs)
             # One product finds any NaN. A mere overflow is let through by the closer look.

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..tracking.errors import TrainingError, UserError
-from .output import Json, describe_scores, present
+from .output import Json, describe_adversary, describe_scores, present
 from .robot import app as robot_commands
 
 INTERRUPTED = 130
@@ -108,10 +108,20 @@ def evaluate(
     video: Annotated[bool, typer.Option("--video", help="Also write RUN/video.mp4.")] = False,
     checkpoint: Checkpoint = "best",
     robot: Annotated[str | None, typer.Option(help="Play on this robot.")] = None,
+    adversary: Annotated[
+        bool, typer.Option("--adversary", help="Train a disturbance, and plot cost by strength.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score a run's policy."""
     from .. import cluster
+
+    if adversary:
+        if robot or video:
+            raise UserError("--adversary cannot go with --robot or --video")
+        attack = partial(cluster.evaluate_adversary, run, overrides or (), episodes=episodes)
+        present(partial(attack, seed=seed, checkpoint=checkpoint), as_json, describe_adversary)
+        return
 
     def describe(scores: dict[str, Any]) -> str:
         film = f"\nVideo: {scores['video']}" if video else ""

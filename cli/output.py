@@ -27,3 +27,13 @@ def describe_scores(scores: dict[str, Any]) -> str:
     if "error_mean" in scores:
         text += f", error {1000 * scores['error_mean']:.1f} mm"
     return text
+
+
+def describe_adversary(result: dict[str, Any]) -> str:
+    lines = [f"{'strength':>10}{'cost':>12}{'if random':>12}"]
+    for row in result["levels"]:
+        success = f"   success {row['success_rate']:.1%}" if "success_rate" in row else ""
+        lines.append(
+            f"{row['strength']:10.3g}{row['cost']:12.2f}{row['random_cost']:12.2f}{success}"
+        )
+    return "\n".join((*lines, f"Plot: {result['plot']}"))

@@ -1,5 +1,6 @@
 """Experiments, and training them on this machine or a Ray cluster."""
 
+from .adversary import evaluate_adversary
 from .catalog import catalog
 from .experiment import Experiment, load_experiment
 from .results import evaluate, export, load_policy
@@ -11,6 +12,7 @@ __all__ = [
     "Result",
     "catalog",
     "evaluate",
+    "evaluate_adversary",
     "export",
     "load_experiment",
     "load_policy",

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ..algorithms.controller import ControllerSettings
 from ..algorithms.learner import Learner, Request, Setup
 from ..algorithms.policy import Policy
 from ..algorithms.robust import AdversarySettings, AttackSettings
@@ -29,14 +30,14 @@ def _check(settings: AdversarySettings, env: BatchEnv) -> None:
     settings.check(pushable="push_force" in env.disturbances.parameters)
 
 
-def check_adversary(experiment: Experiment) -> None:
-    """Raise a `UserError` if the experiment cannot train against its `adversary`."""
-    if experiment.adversary is None:
-        return
+def check_adversary(settings: AdversarySettings, experiment: Experiment) -> None:
+    """Raise a `UserError` if the experiment cannot train against this adversary."""
+    if isinstance(experiment.algorithm, ControllerSettings):
+        raise UserError("adversary: a controller does not train. Try `rollyard eval --adversary`.")
     if experiment.robots:
         raise UserError("adversary: it disturbs only simulators, so the run cannot have robots")
     with closing(experiment.recipe().make(1)) as env:
-        _check(experiment.adversary, env)
+        _check(settings, env)
 
 
 class _Frozen(Learner):
@@ -128,16 +129,6 @@ def _level(strength: float, learned: dict[str, Any], random: dict[str, Any]) -> 
         "random_cost": -random["return_mean"],
         **{key: learned[key] for key in ("success_rate", "error_mean") if key in learned},
     }
-
-
-def describe_adversary(result: dict[str, Any]) -> str:
-    lines = [f"{'strength':>10}{'cost':>12}{'if random':>12}"]
-    for row in result["levels"]:
-        success = f"   success {row['success_rate']:.1%}" if "success_rate" in row else ""
-        lines.append(
-            f"{row['strength']:10.3g}{row['cost']:12.2f}{row['random_cost']:12.2f}{success}"
-        )
-    return "\n".join((*lines, f"Plot: {result['plot']}"))
 
 
 def _plot(result: dict[str, Any], path: Path) -> None:

@@ -21,6 +21,7 @@ from ..envs.fragment import Fragment
 from ..envs.task import TaskEnv
 from ..tracking.errors import UserError
 from ..tracking.run import Run
+from .adversary import check_adversary
 from .experiment import Experiment
 from .prior import PolicySource, controller_in, demonstrations, recorded
 from .results import load_policy
@@ -75,6 +76,7 @@ class _Assembly:
         self._wrappers: list[Callable[[Learner], Learner]] = []
         self._shape: dict[str, Any] = {}
         self._gather(min(self._prior.episodes, 1) if trial else self._prior.episodes)
+        self._oppose()
         self._adapt()
         secrets = self._secrets()
         self._place_fronts()
@@ -132,6 +134,11 @@ class _Assembly:
                     "Or clone the data with `bc`, and name that run as prior.start."
                 )
             self.setup = replace(self.setup, data=data)
+
+    def _oppose(self) -> None:
+        if settings := self.experiment.adversary:
+            check_adversary(settings, self.experiment)
+            self._wrappers.append(partial(settings.contest, setup=self.setup))
 
     def _adapt(self) -> None:
         if not (settings := self.experiment.adr):

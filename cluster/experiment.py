@@ -19,6 +19,7 @@ from ..algorithms.adaptive import AdaptiveSettings
 from ..algorithms.learner import AlgorithmSettings
 from ..algorithms.network import PolicySettings
 from ..algorithms.registry import find_algorithm
+from ..algorithms.robust import AdversarySettings
 from ..envs.randomize import Variation
 from ..envs.recipe import EnvRecipe
 from ..hardware_actors.settings import RunLimits, is_file
@@ -97,6 +98,8 @@ class Experiment(Settings):
     """Parameters that each environment draws anew at each reset."""
     adr: AdaptiveSettings | None = None
     """Automatic domain randomization: start at the nominal values, and widen up to `randomize`."""
+    adversary: AdversarySettings | None = None
+    """Train against a second policy that learns to disturb this one. Evaluation is without it."""
     prior: PriorSettings = Field(default_factory=PriorSettings)
     """What is known beforehand. Paths count from `directory`."""
     robots: list[str] = []

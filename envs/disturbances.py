@@ -71,6 +71,8 @@ class Disturbances:
         self._normals: dict[str, Normals] = {}
         self._sensed: Readings = {}
         self._force, self._until_push = np.zeros((size, 3)), np.zeros(size)
+        self.imposed: Array | None = None
+        """An adversary's force, which is added to the next step's push."""
 
     def set(self, name: str, ids: Array, values: Array) -> None:
         self._values[name][ids] = values
@@ -122,15 +124,16 @@ class Disturbances:
 
     def push(self) -> Array | None:
         """The mean force on each instance over the coming step, if pushes are on."""
+        imposed, self.imposed = self.imposed, None
         if "push_force" not in self._active:
-            return None
+            return imposed
         start, dt = self._until_push, self._dt
         end = start + self._values["push_duration"][:, 0]
         force: Array = self._force * ((end.clip(0, dt) - start.clip(0, dt)) / dt)[:, None]
         self._until_push = start - dt
         for index in np.flatnonzero(end <= dt).tolist():
             self._schedule_push(index)
-        return force
+        return force if imposed is None else force + imposed
 
     def _schedule_push(self, index: int) -> None:
         rng = self._streams.noise[index]

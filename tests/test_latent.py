@@ -106,7 +106,9 @@ def test_resume_changes_the_planner_without_training(planned):
     assert_same(dict(old.forward), dict(new.forward))
 
 
-@pytest.mark.parametrize("keys", [{"name": "acro"}, {"name": "ac_state", "bottleneck": {"groups": 4}}])
+@pytest.mark.parametrize(
+    "keys", [{"name": "acro"}, {"name": "ac_state", "bottleneck": {"groups": 4}}]
+)
 def test_the_latent_holds_the_agent_and_not_the_distractor(keys):
     encoder = finish(*build(grid(**keys))).policy().encoder()
     rng = np.random.default_rng(0)
@@ -151,7 +153,8 @@ def test_stored_pairs_are_steps_of_one_episode(steps):
     walks.add([fragment])
     views = walks.views.toarray() + walks.background
     obs, after, action = (
-        x.swapaxes(0, 1)[fragment.valid.T] for x in (fragment.obs, fragment.next_obs, fragment.action)
+        x.swapaxes(0, 1)[fragment.valid.T]
+        for x in (fragment.obs, fragment.next_obs, fragment.action)
     )
     np.testing.assert_array_equal(views[walks.steps], obs[:, view.span])
     np.testing.assert_array_equal(views[walks.steps + 1], after[:, view.span])
@@ -167,7 +170,9 @@ def test_the_sparse_layer_is_a_dense_linear_one(shape, filters):
     background = rng.integers(256, size=np.prod(shape), dtype=np.uint8)
     views = np.where(rng.random((6, len(background))) < 0.2, background[::-1], background)
     layer = PixelLayer(view, differences(views, background), 4, filters)
-    weights = {k: torch.tensor(x, dtype=torch.float32) for k, x in layer.initial_weights(rng).items()}
+    weights = {
+        k: torch.tensor(x, dtype=torch.float32) for k, x in layer.initial_weights(rng).items()
+    }
     expected = (views - background.astype(float)) @ layer.matrix(weights)
     np.testing.assert_allclose(layer(weights, np.arange(6)), expected, atol=1e-5)
     # A linear function is its gradient times its argument.

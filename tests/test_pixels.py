@@ -46,9 +46,7 @@ def test_moves_agree_with_tiny_steps(maze, seed):
     assert not walls.solid[*cells(end).T].any()
 
 
-@pytest.mark.parametrize(
-    ("maze", "floor"), [("hallway", 0.31), ("rooms", 0.29), ("spiral", 0.27)]
-)
+@pytest.mark.parametrize(("maze", "floor"), [("hallway", 0.31), ("rooms", 0.29), ("spiral", 0.27)])
 def test_a_straight_line_succeeds_as_seldom_as_is_known(maze, floor):
     assert ndimage.label(~WALLS[maze].solid)[1] == 1
     rng = np.random.default_rng(0)
@@ -89,7 +87,9 @@ def test_distractors_move_and_ignore_actions():
 def test_the_arm_matches_its_goal_picture_in_the_goal_pose():
     with closing(pixel_reach(2)) as env:
         first, _ = env.reset(seed=0)
-        start, goal = np.stack([np.random.default_rng(s).uniform(LOW, HIGH, (2, 3)) for s in (0, 1)], 1)
+        start, goal = np.stack(
+            [np.random.default_rng(s).uniform(LOW, HIGH, (2, 3)) for s in (0, 1)], 1
+        )
         for _ in range(20):
             obs, _, _, truncated = env.advance((goal - start) / (20 * STRIDE))
         assert truncated.all()

@@ -28,12 +28,14 @@ class AcroSettings(AlgorithmSettings):
     """An encoder from a multi-step inverse model, without rewards (Islam et al., 2023)."""
 
     # The learner ends the run itself, and there is nothing to score before that.
-    experiment_defaults = {"stop": {"updates": 10**6}, "eval": {"every": 10**9}}
+    default_stop = {"updates": 10**6}
+    experiment_defaults = {"eval": {"every": 10**9}}
     structural = {"view", "goal", "samples", "latent", "features", "hidden", "bottleneck"}
     structural |= {"filters", "lookahead", "inverse_hidden", "encoder_updates"}
     search_space = {"lr": {"loguniform": [5e-4, 1e-2]}, "latent": {"choice": [8, 16, 32]}}
     keeps_envs = False
     robot_steps = "any"
+    prior_data = "optional"
 
     view: str | None = None
     """The part of the observation to encode. By default, the only one besides the goal."""
@@ -78,6 +80,7 @@ class AcroSettings(AlgorithmSettings):
     def check(self, setup: Setup) -> None:
         self.parts(setup.env.observations)
         self.require(bool(setup.env.actions.bounded.all()), "bounded actions")
+        self.require(bool(self.samples or setup.data), "algorithm.samples above 0, or prior.data")
         if self.bottleneck and self.latent % self.bottleneck.groups:
             raise UserError("algorithm.bottleneck.groups: this must divide algorithm.latent")
 

@@ -9,7 +9,6 @@ from scipy import sparse
 from ...envs.body import Array
 from ...envs.fragment import Fragment
 from ...envs.spec import Part
-from ...tracking.errors import UserError
 from .controls import Controls
 
 BACKGROUND_VIEWS = 101
@@ -82,8 +81,6 @@ class Walks:
 
     @property
     def views(self) -> Any:
-        if not self._views:
-            raise UserError("algorithm.samples: this is 0, and prior.data gives no steps either")
         if len(self._views) > 1:
             self._views = [sparse.vstack(self._views, "csr")]
         return self._views[0]

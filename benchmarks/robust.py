@@ -1,0 +1,171 @@
+"""Robust control: known answers, and robust policies against their plain twins on the arm.
+
+python benchmarks/robust.py [known] [sampled] [game] [ppo] [--out FOLDER] [--seeds N ...]
+
+Runs that the folder already holds are not repeated. All runs in this process, on one thread.
+"""
+
+import argparse
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import product
+from math import inf
+from pathlib import Path
+
+import numpy as np
+from harness import show
+from rollyard.algorithms.robust import mixed_h2_hinf, mixed_h2_hinf_from_samples
+from rollyard.algorithms.robust.game import Game
+from rollyard.cluster import evaluate_adversary, load_policy, train
+from rollyard.cluster.worker import Evaluator
+from rollyard.envs.pushed import PushModel
+from rollyard.envs.recipe import EnvRecipe
+from scipy.linalg import block_diag, expm, solve_continuous_are
+
+A, B = np.array([[0.0, 1], [2, -1]]), np.array([[0.0], [1]])
+D, Q, R, GAMMA = 0.5 * np.eye(2), np.eye(2), np.eye(1), 2.5
+P_STAR = solve_continuous_are(A, np.hstack((B, D)), Q, block_diag(R, -(GAMMA**2) * np.eye(2)))
+QUIET = ("workers=0", "threads=1", "wandb.mode=disabled", "eval.video=false")
+EPISODES, FORCE, DT = 32, 0.5, 0.02
+ARM = EnvRecipe("rollyard/ArmTorque-v0")
+CHANGES = {
+    "random knocks": {"push_force": {"range": [1.5, 1.5]}, "push_interval": {"range": [0.3, 0.3]}},
+    "40 g payload": {"link_mass/hand": {"offset": [0.04, 0.04]}},
+    "motors 20% weaker": {"gain": {"range": [0.8, 0.8]}},
+    "20 ms delay": {"action_delay": {"range": [0.02, 0.02]}},
+}
+
+
+def known(options):
+    mixed = mixed_h2_hinf(A, B, D, Q, R, GAMMA)
+    errors = {"mixed, P": mixed.P - P_STAR, "mixed, K": mixed.K - B.T @ P_STAR}
+    a, b, d = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.array([[0.1], [0]])
+
+    def half_square(x):
+        return 0.5 * np.vecdot(x, x)
+
+    cart = PushModel(
+        lambda x, u, v: x @ a.T + u @ b.T + v @ d.T,
+        lambda x, u: half_square(x) + half_square(u),
+        np.array([1.0, 0]),
+        horizon=20,
+        pushes=1,
+        final_cost=half_square,
+    )
+    for penalty in (5, inf):
+        value, gains = Q, []
+        for _ in range(cart.horizon):
+            ahead = value @ np.linalg.solve(Q + (b @ b.T - d @ d.T / penalty) @ value, a)
+            value = Q + a.T @ ahead
+            gains.insert(0, np.vstack((-b.T @ ahead, d.T @ ahead / penalty)))
+        found = Game(cart, 1).solve(penalty)
+        players = found.feedback.shape[1]
+        errors[f"game at {penalty}, gains"] = found.feedback - np.array(gains)[:, :players]
+        errors[f"game at {penalty}, value"] = found.cost - value[0, 0] / 2
+    rows = [
+        {"Answer": name, "Largest error": f"{np.abs(x).max():.1e}"} for name, x in errors.items()
+    ]
+    show("Against the Riccati equations", rows)
+
+
+def sampled(options, trials=20, seconds=1500, dt=0.002):
+    """One trajectory for each trial, under K = [8, 4] and an Ornstein-Uhlenbeck signal."""
+    rng, steps = np.random.default_rng(0), round(seconds / dt)
+    held = expm(np.block([[A, B], [np.zeros((1, 3))]]) * dt)[:2].T
+    path, signal = np.zeros((steps + 1, trials, 3)), np.zeros(trials)
+    for now, following in zip(path, path[1:], strict=False):
+        noise = dt**0.5 * rng.standard_normal((trials, 3))
+        signal += noise[:, 2] - signal * dt
+        now[:, 2] = 10 * signal - now[:, :2] @ (8, 4)
+        following[:, :2] = now @ held + noise[:, :2] @ D.T
+    rows, exact = [], B.T @ P_STAR
+    for length in (100, seconds):
+        errors = []
+        for trial in path[: round(length / dt) + 1].swapaxes(0, 1):
+            samples = trial[:, :2], trial[:-1, 2:], dt
+            gain = mixed_h2_hinf_from_samples(*samples, D, Q, R, GAMMA, [8, 4]).K
+            errors.append(np.linalg.norm(gain - exact) / np.linalg.norm(exact))
+        figures = {"Median": f"{np.median(errors):.1%}", "Worst": f"{max(errors):.1%}"}
+        rows.append({"Seconds": length, **figures, "Within 5%": sum(e < 0.05 for e in errors)})
+    show(f"Error of the sampled gain, in {trials} trials", rows)
+
+
+@dataclass(frozen=True)
+class Pushed:
+    """A policy whose arm is pushed along a direction, steadily or as a cosine."""
+
+    policy: object
+    direction: np.ndarray
+    hertz: float
+
+    @property
+    def state_size(self):
+        return 1 + self.policy.state_size
+
+    def share(self, envs):
+        return self
+
+    def act(self, obs, state, rng):
+        step = state[:, :1]
+        action, rest, _ = self.policy.act(obs, state[:, 1:], rng)
+        size = FORCE * np.cos(2 * np.pi * self.hertz * DT * step) / np.linalg.norm(self.direction)
+        return action, np.hstack((step + 1, rest)), {"push": size * self.direction}
+
+
+def costs(run):
+    """The last policy's mean cost under each kind of disturbance, at the worst of its kind."""
+    policy = load_policy(run, "last")
+
+    def worst(policies, recipe=ARM):
+        with closing(Evaluator(recipe)) as evaluator:
+            return max(-np.mean(evaluator.play(p, range(EPISODES))["return"]) for p in policies)
+
+    directions = np.array([*np.eye(3), *-np.eye(3), *product((-1, 1), repeat=3)])
+    found = {
+        "steady force": worst(Pushed(policy, direction, 0) for direction in directions),
+        "shaking": worst(Pushed(policy, *x) for x in product(np.eye(3), (1, 2, 4))),
+        **{name: worst([policy], replace(ARM, randomize=x)) for name, x in CHANGES.items()},
+    }
+    keys = {"channel": "push", "strength": FORCE, "levels": 2}
+    attack = evaluate_adversary(run, {"adversary": keys}, episodes=EPISODES, checkpoint="last")
+    found["new adversary"] = attack["levels"][-1]["cost"]
+    return {"none": worst([policy]), **found, "worst case": max(found.values())}
+
+
+def compare(title, runs, options):
+    columns = {}
+    for name, (preset, *overrides) in runs.items():
+        run = options.out / name.replace(" ", "-")
+        if not run.exists():
+            began = time.process_time()
+            train(preset, [*QUIET, *overrides], out=run)
+            print(f"{name}: {time.process_time() - began:.0f} s of processor time", flush=True)
+        columns[name] = costs(run)
+    kinds = next(iter(columns.values()))
+    rows = [{"Disturbance": k} | {n: f"{c[k]:.1f}" for n, c in columns.items()} for k in kinds]
+    show(title, rows)
+
+
+def game(options):
+    runs = {"plain iLQG": ("arm-game", "algorithm.penalty=infinite"), "game": ("arm-game",)}
+    compare("Cost of an episode", runs, options)
+
+
+def ppo(options):
+    for seed in options.seeds:
+        preset = ("arm-adversary", f"seed={seed}")
+        runs = {f"plain PPO {seed}": (*preset, "adversary=null"), f"adversarial PPO {seed}": preset}
+        compare("Cost of an episode", runs, options)
+
+
+CASES = {case.__name__: case for case in (known, sampled, game, ppo)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
+    parser.add_argument("--out", type=Path, default=Path("runs/robust"))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
+    for name in options.cases or CASES:
+        CASES[name](options)
