@@ -9,7 +9,7 @@ import argparse
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 from math import inf
 from pathlib import Path
 
@@ -74,7 +74,7 @@ def sampled(options, trials=20, seconds=1500, dt=0.002):
     rng, steps = np.random.default_rng(0), round(seconds / dt)
     held = expm(np.block([[A, B], [np.zeros((1, 3))]]) * dt)[:2].T
     path, signal = np.zeros((steps + 1, trials, 3)), np.zeros(trials)
-    for now, following in zip(path, path[1:], strict=False):
+    for now, following in pairwise(path):
         noise = dt**0.5 * rng.standard_normal((trials, 3))
         signal += noise[:, 2] - signal * dt
         now[:, 2] = 10 * signal - now[:, :2] @ (8, 4)

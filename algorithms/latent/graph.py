@@ -43,15 +43,16 @@ class Graph:
 
 
 def successors(counts: Array) -> Array:
-    """The first step of each likeliest path, given how often the data went `[from, to]`.
+    """The first step of each cheapest path, given how often the data went `[from, to]`.
 
-    An edge costs minus the logarithm of its probability. So a way that chance seldom took, such as
-    a narrow door, is avoided where there is another and kept where there is none.
+    An edge costs one over the root of its probability. A rare edge may be a narrow door, or come
+    from a few views that were put on the wrong side of a wall. It is therefore avoided where there
+    is another way, even a long one, and kept where there is none.
     """
     from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
 
     with np.errstate(divide="ignore"):
-        costs = np.log(counts.sum(axis=1, keepdims=True) + 1) - np.log(counts)
+        costs = np.sqrt((counts.sum(axis=1, keepdims=True) + 1) / counts)
     # On the reversed graph, a node's predecessor is its successor towards the source.
     _, before = dijkstra(csgraph_from_dense(costs.T, np.inf), return_predecessors=True)
     return np.where(before.T < 0, np.arange(len(counts)), before.T)
