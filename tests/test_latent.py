@@ -22,13 +22,17 @@ from rollyard.cluster.session import inspect
 from rollyard.envs.spec import Part
 from rollyard.tracking.checkpoints import read_state, write_state
 from rollyard.tracking.errors import UserError
-from support import assert_same, build, experiment, score
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+from sklearn.neighbors import KNeighborsRegressor
+from support import assert_same, build, experiment, rows, score
 
 SIDE = 8
 SMALL = {"samples": 6000, "latent": 8, "features": 16, "hidden": [32], "inverse_hidden": [32, 32]}
 SMALL |= {"batch": 128, "lr": 1e-2, "encoder_updates": 600}
-PLANNING = {"name": "pclast", "map_size": 8, "map_hidden": [64], "forward_hidden": [64, 64]}
-PLANNING |= {"map_updates": 500, "forward_updates": 1000, "map_reach": 3, "clusters": [4, 16]}
+PLANNING = {"name": "pclast", "map_size": 8, "map_hidden": [64, 64], "forward_hidden": [64, 64]}
+PLANNING |= {"map_updates": 1200, "forward_updates": 800, "clusters": [4, 16]}
+PLANNING |= {"planner": {"samples": 24, "iterations": 2}}
 
 
 class Grid(gymnasium.Env):
@@ -76,13 +80,6 @@ def finish(learner, rollout, updates=10**6):
     return learner
 
 
-def explained(codes, targets):
-    """The share of the variance that a linear probe explains on the half it was not fitted to."""
-    codes = np.column_stack((codes, np.ones(len(codes))))
-    fit = np.linalg.lstsq(codes[::2], targets[::2])[0]
-    return 1 - np.square(codes[1::2] @ fit - targets[1::2]).mean(axis=0) / targets.var(axis=0)
-
-
 @pytest.fixture(scope="module")
 def planned(tmp_path_factory):
     return train(grid(**PLANNING), out=tmp_path_factory.mktemp("latent") / "run")
@@ -93,7 +90,7 @@ def test_the_levels_find_the_way_round_a_wall(planned):
     policy = load_policy(planned.run)
     levels = evaluate(planned.run, episodes=64)["success_rate"]
     assert levels > 0.85
-    assert score(grid(**PLANNING), replace(policy, graphs=()), "success") < levels
+    assert score(grid(**PLANNING), replace(policy, graphs=()), "success") < levels - 0.1
     with pytest.raises(UserError, match="ONNX cannot hold"):
         export(planned.run)
 
@@ -107,14 +104,21 @@ def test_resume_changes_the_planner_without_training(planned):
 
 
 @pytest.mark.parametrize(
-    "keys", [{"name": "acro"}, {"name": "ac_state", "bottleneck": {"groups": 4}}]
+    ("keys", "probe"),
+    [
+        ({"name": "acro"}, LinearRegression()),
+        # Among so few states, neighbours reveal the faintest trace. Quantization leaves none.
+        ({"name": "ac_state", "bottleneck": {"groups": 4}}, KNeighborsRegressor(3)),
+    ],
 )
-def test_the_latent_holds_the_agent_and_not_the_distractor(keys):
+def test_the_latent_holds_the_agent_and_not_the_distractor(keys, probe):
     encoder = finish(*build(grid(**keys))).policy().encoder()
     rng = np.random.default_rng(0)
     agents, others = rng.integers(SIDE, size=(1000, 2)), rng.integers(SIDE**2, size=1000)
     views = np.array(list(map(Grid.draw, agents, others))).reshape(1000, -1)
-    shares = explained(encoder.codes(views), np.column_stack((agents, *divmod(others, SIDE))))
+    codes, places = encoder.codes(views), np.column_stack((agents, *divmod(others, SIDE)))
+    guess = probe.fit(codes[::2], places[::2]).predict(codes[1::2])
+    shares = r2_score(places[1::2], guess, multioutput="raw_values")
     assert shares[:2].min() > 0.9
     assert shares[2:].max() < 0.1
 
@@ -125,12 +129,24 @@ def test_the_latent_holds_the_agent_and_not_the_distractor(keys):
     np.testing.assert_allclose(exported.run(None, {"obs": obs.astype("f")})[0], features, atol=1e-3)
 
 
-def test_a_run_without_goals_or_pictures_learns_an_encoder():
-    data = experiment("Pendulum-v1", SMALL | {"name": "acro", "samples": 2000}, stop={})
-    learner = finish(*build(data))
-    assert learner.policy().encoder().act(np.ones((5, 3), "f"), np.zeros((5, 0)))[0].shape == (5, 8)
-    stage = learner.begin_stage(0, np.random.default_rng(0))
-    assert stage.loss(np.random.default_rng(0)).item() > learner.weights["pixels"].size * 0
+def test_prior_data_without_goals_or_pictures_gives_an_encoder():
+    algorithm = SMALL | {"name": "acro", "samples": 0, "encoder_updates": 300}
+    prior = {"expert": "random", "episodes": 8}
+    result = train(experiment("Pendulum-v1", algorithm, stop={}, prior=prior), out="run")
+    losses = [row["state_loss"] for row in rows("run")]
+    # Guessing a uniform action without looking gives -0.05.
+    assert result.env_steps == 0
+    assert losses[-1] < -0.5
+    assert load_policy("run").encoder().layouts[1].size == 8
+
+
+def test_another_learner_trains_on_the_latent_and_is_exported_with_it(planned):
+    train(experiment("test_latent:Grid", prior={"encoder": str(planned.run)}), out="run")
+    policy = load_policy("run")
+    assert policy.inner.layouts[0].size == 2 * (8 + 8)
+    obs = np.array([Grid.draw((i // 5, i % 5), i) for i in range(40)]).reshape(20, -1)
+    exported = onnxruntime.InferenceSession(export("run")).run(None, {"obs": obs.astype("f")})
+    np.testing.assert_array_equal(exported[0], policy.act(obs, np.zeros((20, 0)))[0].ravel())
 
 
 @pytest.mark.parametrize("updates", [2, 4, 5])
