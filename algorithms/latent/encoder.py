@@ -22,7 +22,7 @@ def dense(name: str, inputs: int, hidden: Sequence[int], outputs: int) -> Networ
 
 def dense_in(weights: Weights, name: str) -> Network:
     """The network of that name whose weights these are."""
-    shapes = []
+    shapes: list[tuple[int, ...]] = []
     while (key := f"{name}.{len(shapes)}.weight") in weights:
         shapes.append(weights[key].shape)
     shapes.append(weights[f"{name}.out.weight"].shape)

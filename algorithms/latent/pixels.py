@@ -91,7 +91,7 @@ class PixelLayer:
         """The features of the views with these numbers."""
         channels = len(self._places)
         rows = self._changes[(views[:, None] * channels + np.arange(channels)).ravel()]
-        sums: Tensor = _SparseProduct.apply(self._table(weights), rows)
+        sums: Tensor = _SparseProduct.apply(self._table(weights), rows)  # type: ignore[no-untyped-call]
         return (sums.view(len(views), channels, -1) * self._mix(weights)).sum(dim=1)
 
     def matrix(self, weights: Weights) -> Array:

@@ -19,13 +19,13 @@ def picture_axes(view: Part) -> tuple[tuple[int, int], Array]:
 
     A view that is no picture counts as one row with one channel.
     """
-    places = np.arange(view.span.stop - view.start)
+    places: Array = np.arange(view.span.stop - view.start)
     if not view.image:
         return (1, len(places)), places[None]
     places = places.reshape((*view.shape, 1)[:3])
     if places.shape[0] >= places.shape[2]:
         places = np.moveaxis(places, 2, 0)
-    return places.shape[1:], places.reshape(len(places), -1)
+    return (places.shape[1], places.shape[2]), places.reshape(len(places), -1)
 
 
 def differences(views: Array, background: Array) -> Any:

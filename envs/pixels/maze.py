@@ -41,7 +41,7 @@ class Maze(PicturedTask):
         super().__init__(size, (CELLS, CELLS, 3) if count else (CELLS, CELLS))
         self.action_space = Box(-STRIDE, STRIDE, (2,), np.float32)
         self._settings, self._free = settings, walls.free
-        self._colours = [DISTRACTORS[i % 2] for i in range(count)] + [AGENT if count else 255]
+        self._colours = [*(DISTRACTORS[i % 2] for i in range(count)), AGENT if count else 255]
         self._goal = np.zeros((size, 2))
         self._goal_distractors = np.zeros((size, 2 * count))
 

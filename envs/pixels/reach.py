@@ -116,5 +116,5 @@ def pixel_reach(num_envs: int = 1, **arguments: Any) -> PixelReachEnv:
         ARM.urdf, num_envs, dt=0.25, substeps=10, joints=JOINTS, tip=ARM.tip, servo=ARM.servo
     )
     # A camera on a real arm would not give these pictures, so no robot can take its place.
-    body.takes_positions = False
+    body.takes = ""
     return PixelReachEnv(PixelReach(num_envs, settings.pixels), body, **options)
