@@ -177,8 +177,8 @@ def mixed_h2_hinf_from_samples(
         raise ValueError("dt should be above zero, and the samples finite")
     n, m = x.shape[-1], u.shape[-1]
     game, (i, j) = _Game.of(n, m, D, Q, R, gamma), np.triu_indices(n)
-    rows = (part.reshape(-1, part.shape[-1]) for part in (x[..., :-1, :], x[..., 1:, :], u))
-    rates = _rates(*rows, dt)
+    before, after = (part.reshape(-1, n) for part in (x[..., :-1, :], x[..., 1:, :]))
+    rates = _rates(before, after, u.reshape(-1, m), dt)
     # P is the sum of its upper entries times these, which the rates map to A' P + P A and B' P.
     basis = np.zeros((len(i), n, n))
     basis[range(len(i)), i, j] = basis[range(len(i)), j, i] = 1
