@@ -1,0 +1,96 @@
+"""What the model-based learners share: play whole episodes, keep every step, and learn anew."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...envs.body import Array
+from ...envs.fragment import Fragment
+from ..learner import Learner, Request, Setup
+from ..policy import Policy
+from .actions import Uniform, encode
+from .settings import ModelSettings
+
+
+class ModelLearner(Learner):
+    def __init__(self, settings: ModelSettings, setup: Setup) -> None:
+        self.settings, self.env, self.cost = settings, setup.env, settings.cost_on(setup.env)
+        self.rng, self.updates = np.random.default_rng(setup.seed), 0
+        size = setup.env.observations.size
+        self.steps = {
+            "obs": np.zeros((0, size)),
+            "action": np.zeros((0, setup.env.actions.size)),
+            "next_obs": np.zeros((0, size)),
+            "age": np.zeros(0, int),
+            "start": np.zeros(0, bool),
+        }
+        """`age` counts the rows before a step that lead up to it. `start` begins an episode."""
+        for fragment in setup.data:
+            self._keep(fragment)
+        self._given = len(self.steps["age"])
+
+    @abstractmethod
+    def learn(self) -> dict[str, float]:
+        """Fit the model to `steps`, and improve the policy."""
+
+    def explorer(self) -> Policy:
+        return self.policy()
+
+    def _keep(self, fragment: Fragment) -> None:
+        for env in range(fragment.valid.shape[1]):
+            if not len(rows := np.flatnonzero(fragment.valid[:, env])):
+                continue
+            ended = (fragment.terminated | fragment.truncated)[rows, env]
+            start, index = np.append(fragment.fresh, ended[:-1]), np.arange(len(rows))
+            new = {
+                "obs": fragment.obs[rows, env],
+                "action": encode(self.env.actions, fragment.action[rows, env]),
+                "next_obs": fragment.next_obs[rows, env],
+                "age": index - np.maximum.accumulate(index * start),
+                "start": start,
+            }
+            self.steps = {k: np.concatenate((old, new[k])) for k, old in self.steps.items()}
+
+    def earlier(self, back: int) -> tuple[Array, Array]:
+        """The observation and the action `back` steps before each step.
+
+        Before an episode its first observation stands in, with the middle action.
+        """
+        steps, age = self.steps, self.steps["age"]
+        then = np.arange(len(age)) - np.minimum(back, age)
+        return steps["obs"][then], steps["action"][then] * (back <= age)[:, None]
+
+    def changes(self) -> Array:
+        """What a model predicts."""
+        reached, angles = self.steps["next_obs"], list(self.cost.angles)
+        change = reached - self.steps["obs"]
+        if np.abs(reached[:, angles]).max(initial=0) <= 2 * np.pi + 1e-6:
+            # An environment may wrap its angles, which must not look like a jump.
+            change[:, angles] = (change[:, angles] + np.pi) % (2 * np.pi) - np.pi
+        return np.asarray(change)
+
+    def request(self) -> Request | None:
+        if self._given and not self.updates:
+            return None
+        if self.steps["start"].sum() < self.settings.random_episodes:
+            return Request(Uniform(self.env.actions, self.settings.hold), version=self.updates)
+        return Request(self.explorer(), version=self.updates)
+
+    def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
+        began = time.thread_time()
+        for fragment in fragments:
+            self._keep(fragment)
+        self.updates += 1
+        enough = len(self.steps["age"]) > 1 and self.steps["start"].any()
+        figures = self.learn() if enough else {}
+        return figures | {"compute_seconds": time.thread_time() - began}
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps, self.updates = state["steps"], state["updates"]
+        self.rng.bit_generator.state = state["rng"]

@@ -1,0 +1,94 @@
+"""PILCO (Deisenroth and Rasmussen, 2011): policy search through a Gaussian-process model."""
+
+from dataclasses import asdict, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from ...envs.body import Array
+from ...envs.small.cost import SaturatingCost, features
+from ..learner import Setup
+from .core import ModelLearner
+from .gp import Posterior
+from .gp_fit import fit
+from .particles import Particles, Problem, descend
+from .rbf import RbfPolicy
+from .settings import PilcoSettings
+
+JUDGING_PARTICLES = 128
+GROWING = (0.45, 0.6, 0.75)
+"""A new policy starts on these shares of the horizon: its later steps' gradients are only noise."""
+
+
+class Pilco(ModelLearner):
+    settings: PilcoSettings
+
+    def __init__(self, settings: PilcoSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        env, angles = setup.env, self.cost.angles
+        origin = np.zeros((1, env.observations.size + settings.past * env.actions.size))
+        zeros = 0 * features(origin, angles)[0]
+        blank = RbfPolicy(env.observations, env.actions, angles, zeros, zeros + 1, {})
+        self._policy = blank.redrawn(origin, settings.bases, self.rng)
+        self._model: Posterior | None = None
+
+    def policy(self) -> RbfPolicy:
+        return self._policy
+
+    def _problem(self, seen: Array) -> Problem:
+        settings, steps, cost = self.settings, self.steps, self.cost
+        inputs = np.hstack((features(seen, cost.angles), steps["action"]))
+        self._model = fit(inputs, self.changes(), settings.inducing, self.rng, self._model)
+        if isinstance(cost, SaturatingCost):
+            cost = replace(cost, widths=tuple(w * k for w in cost.widths for k in settings.widen))
+        horizon = settings.horizon or int(steps["age"].max()) + 1
+        starts = steps["obs"][steps["start"]]
+        return Problem(self._model, cost, horizon, starts, settings.start_spread)
+
+    def learn(self) -> dict[str, float]:
+        settings, rng, trained = self.settings, self.rng, self._model is not None
+        memory = [self.earlier(back + 1)[1] for back in range(settings.past)]
+        seen = np.hstack([self.steps["obs"], *memory])
+        problem, present = self._problem(seen), self._policy.rescaled(seen)
+        trial = problem.draw(JUDGING_PARTICLES, rng)
+
+        def judged(policy: RbfPolicy) -> float:
+            return Particles(problem, policy, *trial).cost
+
+        candidates = [present] if trained else []
+        if trained and settings.restarts:
+            candidates.append(self._search(problem, present, GROWING[-1:], 1))
+        for _ in range(max(settings.restarts, not trained)):
+            new = present.redrawn(seen, settings.bases, rng)
+            candidates.append(self._search(problem, new, GROWING, 1))
+        best = min(candidates, key=judged)
+        self._policy = min(best, self._search(problem, best, (1.0,), 2), key=judged)
+        return {
+            "predicted_cost": Particles(replace(problem, cost=self.cost), self._policy, *trial).cost
+        }
+
+    def _search(
+        self, problem: Problem, policy: RbfPolicy, horizons: tuple[float, ...], care: int
+    ) -> RbfPolicy:
+        """`care` multiplies the particles and divides the step size."""
+        s = self.settings
+        schedule = s.lr / care * np.linspace(1, 0.1, max(s.iterations, len(horizons)))
+        for share, rates in zip(horizons, np.array_split(schedule, len(horizons)), strict=True):
+            part = replace(problem, horizon=ceil(share * problem.horizon))
+            if s.method == "moments":
+                from .moment_search import search
+
+                policy = search(part, policy, len(rates))
+            else:
+                policy = descend(part, policy, rates, care * s.particles, s.clip, self.rng)
+        return policy
+
+    def state(self) -> dict[str, Any]:
+        model = asdict(self._model) if self._model else None
+        return super().state() | {"policy": self._policy.state(), "model": model}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._policy = RbfPolicy.from_state(state["policy"])
+        self._model = Posterior(**state["model"]) if state["model"] else None

@@ -1,0 +1,167 @@
+"""Table I of Cliff and Monteiro's low-cost arm study, and its agents beside PILCO and SAC.
+
+python benchmarks/low_cost_arm.py [AGENT ...] [--seeds N] [--episodes N] [--out FOLDER]
+
+It takes one core. Results that the folder already holds are not repeated, and the table and the
+plot cover all that it holds.
+"""
+
+import argparse
+import json
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from harness import show
+from matplotlib.figure import Figure
+from model_based import Trial
+
+PLANNING = {"rollouts": 10, "depth": 10}
+AGENTS = {
+    "Q-learning": {"name": "qlearning"},
+    "SARSA": {"name": "sarsa"},
+    "Dyna": {"name": "dyna"},
+    "R-max": {"name": "rmax"},
+    "TEXPLORE": {"name": "texplore", **PLANNING},
+    "Continuous Dyna": {"name": "dyna", "continuous": True, **PLANNING},
+    "Continuous TEXPLORE": {"name": "texplore", "continuous": True, **PLANNING},
+}
+OTHERS = ("PILCO", "SAC")
+MOTIONS = ("unconstrained", "incremental")
+COLUMNS = [*product(["single"], MOTIONS, (1, 2, 3)), *product(["per_joint"], MOTIONS, (2, 3))]
+SAC = {"name": "sac", "gamma": 0.9, "warmup": 100, "collect": 20, "batch": 128}
+SAC_STEPS, DT = 3000, 0.1
+MARKS = np.unique(np.geomspace(1, 1000, 19).round() * 20)
+"""The steps after which the plot's policies are scored, on episodes of 20 steps."""
+SCORING = {"episodes": 5}
+
+
+def learn(trial, plotted, going):
+    """Each episode's return, and the greedy policy's final distance from the goal at the marks."""
+    returns, curve = [], []
+    while going(returns):
+        returns += trial.advance().episodes.get("return", [])
+        if plotted and len(curve) < len(MARKS) and trial.steps >= MARKS[len(curve)]:
+            curve.append((trial.steps, np.mean(trial.score()["error"])))
+    return {"returns": returns, "curve": curve}
+
+
+def run(agent, column, seed, episodes):
+    agents, motion, joints = column
+    task = {"motion": motion, "joints": joints}
+    keys = {"env_args": task, "seed": seed, "eval": SCORING | {"env_args": task | {"steps": 20}}}
+    if agent in AGENTS:
+        algorithm = AGENTS[agent] | {"agents": agents}
+        trial = Trial("arm-tabular", keys | {"algorithm": algorithm})
+        return learn(trial, joints == 3, lambda returns: len(returns) < episodes)
+    if agent == "SAC":
+        keys |= {"algorithm": SAC, "envs": 1, "policy.hidden": [64, 64], "stop.steps": SAC_STEPS}
+    elif motion == "unconstrained":
+        keys |= {"algorithm.past": 0}
+    trial = Trial("arm-pilco", keys)
+    return learn(trial, True, lambda _: trial.steps < trial.experiment.stop.steps)
+
+
+def label(column):
+    agents, motion, joints = column
+    return f"{agents[0].upper()}{motion[0].upper()}{joints}"
+
+
+def orderings(mean):
+    """How many of the pairs in each of the paper's orderings come out the same way here."""
+
+    def beats(winner, losers, columns=COLUMNS):
+        return [all(mean[winner, c] > mean[loser, c] for loser in losers) for c in columns]
+
+    def per_joint_wins(motion):
+        pairs = product(AGENTS, (2, 3))
+        return [
+            mean[a, ("per_joint", motion, j)] > mean[a, ("single", motion, j)] for a, j in pairs
+        ]
+
+    steps = [(c, (*c[:2], c[2] + 1)) for c in COLUMNS if c[2] < 3]
+    rivals = [agent for agent in AGENTS if agent != "Continuous Dyna"]
+    two, more = [c for c in COLUMNS if c[2] == 2], [c for c in COLUMNS if c[2] > 1]
+    found = {
+        "Reward falls with each joint": [mean[a, c] > mean[a, d] for a in AGENTS for c, d in steps],
+        "Dyna beats Q-learning": beats("Dyna", ["Q-learning"]),
+        "Dyna beats SARSA": beats("Dyna", ["SARSA"]),
+        "Continuous Dyna beats Dyna": beats("Continuous Dyna", ["Dyna"]),
+        "Continuous Dyna leads at 2 and 3 joints": beats("Continuous Dyna", rivals, more),
+        "One agent per joint wins, incremental": per_joint_wins("incremental"),
+        "A single agent wins, unconstrained": np.logical_not(per_joint_wins("unconstrained")),
+        "R-max is last at 2 joints": [
+            min(AGENTS, key=lambda a: mean[a, c]) == "R-max" for c in two
+        ],
+    }
+    return [{"Ordering": name, "Holds in": f"{sum(x)} of {len(x)}"} for name, x in found.items()]
+
+
+def plot(results, path):
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    for axes, motion in zip(figure.subplots(1, 2, sharey=True), MOTIONS, strict=True):
+        for index, agent in enumerate([*AGENTS, *OTHERS]):
+            curves = [r["curve"] for r in results.get((agent, ("single", motion, 3)), [])]
+            if not (count := min(map(len, curves), default=0)):
+                continue
+            steps, errors = np.mean([curve[:count] for curve in curves], axis=0).T
+            style = {"color": f"C{index}", "linewidth": 1.2}
+            if agent in OTHERS:
+                style = {
+                    "color": "black",
+                    "linewidth": 2,
+                    "linestyle": "-" if agent == "PILCO" else "--",
+                }
+            axes.loglog(steps * DT, errors * 1000, label=agent, **style)
+        axes.axhline(20, color="grey", linestyle=":", label="Tabular episodes end")
+        axes.set(title=f"Three joints, {motion}", xlabel="robot time (s), without resets")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    figure.axes[0].set_ylabel("distance from the goal after 20 steps (mm)")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def summarize(out):
+    results = {}
+    for path in sorted(out.glob("*.json")):
+        result = json.loads(path.read_text())
+        results.setdefault((result["agent"], tuple(result["column"])), []).append(result)
+    scores = {
+        key: [np.mean(r["returns"][len(r["returns"]) // 2 :]) for r in runs]
+        for key, runs in results.items()
+    }
+    mean = {key: np.mean(values) for key, values in scores.items()}
+    legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
+    for title, figure in (("Mean return", np.mean), ("Range over the seeds", np.ptp)):
+        rows = [
+            {"Agent": agent}
+            | {label(c): f"{figure(scores.get((agent, c), np.nan)):.2f}" for c in COLUMNS}
+            for agent in AGENTS
+        ]
+        show(f"{title}, in the second half of the episodes ({legend})", rows)
+    if all(key in mean for key in product(AGENTS, COLUMNS)):
+        show("The paper's orderings", orderings(mean))
+    plot(results, out / "low-cost-arm.png")
+    seconds = sum(result["seconds"] for runs in results.values() for result in runs)
+    print(f"\nPlotted in {out / 'low-cost-arm.png'}. Processor time: {seconds / 60:.1f} min")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agents", nargs="*", choices=[[], *AGENTS, *OTHERS], help="by default, all")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--episodes", type=int, default=200, help="in each cell of the table")
+    parser.add_argument("--out", type=Path, default=Path("runs/low-cost-arm"))
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for seed, agent, column in product(
+        range(options.seeds), options.agents or [*AGENTS, *OTHERS], COLUMNS
+    ):
+        path = options.out / f"{agent}-{label(column)}-{seed}.json".replace(" ", "-")
+        if not path.exists() and (agent in AGENTS or column[::2] == ("single", 3)):
+            began, result = time.process_time(), run(agent, column, seed, options.episodes)
+            about = {"agent": agent, "column": column, "seconds": time.process_time() - began}
+            path.write_text(json.dumps(result | about))
+    summarize(options.out)
