@@ -40,7 +40,7 @@ def evidence(logs: Array, x: Array, y: Array) -> tuple[float, Array]:
     misfit = y @ weights / signal
     surplus = inverse - np.outer(weights, weights / signal)
     product = surplus * kernel
-    by_length = product.sum(axis=1) @ scaled**2 - np.vecdot(scaled, product @ scaled, axis=0)
+    by_length = product.sum(axis=1) @ scaled**2 - (product @ scaled * scaled).sum(axis=0)
     gradient = np.append(by_length, (len(x) - misfit, ratio * surplus.trace()))
     return 0.5 * (misfit + log_determinant) + len(x) * logs[-2], gradient
 

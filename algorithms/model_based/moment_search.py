@@ -84,7 +84,7 @@ class Propagation:
         if not isinstance(cost, SaturatingCost):
             samples = mean + self._normals @ torch.linalg.cholesky(covariance).T
             values, moved = samples.detach().numpy(), samples - samples.detach()
-            return (tensor(cost(values)) + (moved * tensor(cost.gradient(values))).sum(1)).mean()
+            return torch.mean(tensor(cost(values)) + (moved * tensor(cost.gradient(values))).sum(1))
         point = mixed(self._features(mean, covariance), tensor(cost.point).T)
         miss, squares = point.mean - tensor(cost.target), tensor(cost.widths)[:, None, None] ** 2
         widened = point.covariance + squares * torch.eye(len(miss), dtype=miss.dtype)

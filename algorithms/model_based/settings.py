@@ -65,7 +65,7 @@ class ModelSettings(AlgorithmSettings):
 
     def check(self, setup: Setup) -> None:
         actions, size = setup.env.actions, setup.env.observations.size
-        self.require(not actions.choices and actions.bounded.all(), "bounded, continuous actions")
+        self.require(not actions.choices and all(actions.bounded), "bounded, continuous actions")
         self.require(size <= MAX_OBSERVATIONS, f"at most {MAX_OBSERVATIONS} observed values")
         self.cost_on(setup.env)
 
