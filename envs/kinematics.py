@@ -90,6 +90,7 @@ class Skeleton:
         self.tip_link = tip or links[-1]
         self._tip = links.index(self.tip_link)
         self.low, self.high = np.array([turning[name].travel for name in joints]).T
+        self.turning = list(turning)
         self.effort = np.array([turning[name].effort for name in joints])
         self.bones = np.array([(parent, i + 1) for i, (parent, _, _) in enumerate(self._chain)])
         self._to_tip, link = [], self._tip

@@ -30,7 +30,7 @@ STYLE: Any = {
 }
 
 
-def _svg(figure: Figure) -> str:
+def svg(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg")
     return base64.b64encode(image.getvalue()).decode()
@@ -69,7 +69,7 @@ def curves(
         axes.locator_params(nbins=5)
     if len(named) + len(others) > 1 and named:
         figure.axes[0].legend(figure.axes[0].lines[len(others) :], list(named))
-    return _svg(figure)
+    return svg(figure)
 
 
 @mpl.rc_context(STYLE)
@@ -79,7 +79,7 @@ def importance_bars(shares: Mapping[str, float]) -> str:
     figure = Figure(figsize=(WIDTH, 0.8 + 0.3 * len(shares)), layout="constrained")
     axes = figure.add_subplot(xlabel="share in what sets the best trials apart")
     axes.barh(list(shares)[::-1], list(shares.values())[::-1])
-    return _svg(figure)
+    return svg(figure)
 
 
 def _positions(values: list[Any]) -> tuple[list[float], dict[float, str]]:
@@ -128,7 +128,7 @@ def parallel_coordinates(ranked: Sequence[Trial]) -> str:
     axes.set_xticks(
         range(len(keys) + 1), [k.replace(".", ".\n", 1) for k in (*keys, "score")], fontsize=9
     )
-    return _svg(figure)
+    return svg(figure)
 
 
 @mpl.rc_context(STYLE)
@@ -151,4 +151,4 @@ def front(ledger: Ledger) -> str:
     if ledger.cost_limit:
         axes.axvline(ledger.cost_limit, color="C3", linestyle="--", label="limit")
     axes.legend()
-    return _svg(figure)
+    return svg(figure)

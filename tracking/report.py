@@ -1,6 +1,7 @@
 """The self-contained HTML report of runs or of a sweep."""
 
 import base64
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,13 @@ HEADLINE = {
     "eval_error_mean": "Evaluation error (m)",
 }
 COUNTERS = {"env_steps", "seconds", "updates", "episodes", "gradient_steps", "dropped_steps"}
+COUNTERS |= {"prior_steps"}
 NAMED_TRIALS = 5
+ROBUSTNESS = "robustness.json"
 
 
 def report(*runs: str | Path, out: str | Path | None = None) -> Path:
     """Write the report, by default as the first run's `report.html`, and return its path."""
-    from jinja2 import Environment, FileSystemLoader
-
     opened = [Run.open(run) for run in runs]
     sweeps = [run for run in opened if run.sweep_file.exists()]
     if not opened or (sweeps and len(opened) > 1):
@@ -31,12 +32,27 @@ def report(*runs: str | Path, out: str | Path | None = None) -> Path:
     path = Path(out) if out else opened[0].report_file
     if not path.parent.is_dir():
         raise UserError(f"the folder {path.parent} does not exist")
-    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     template, content = (
         ("sweep.html", _sweep(*sweeps)) if sweeps else ("report.html", _runs(opened))
     )
-    write_text(path, pages.get_template(template).render(content, figure=_figure))
+    _render(path, template, content)
     return path
+
+
+def report_fit(
+    path: Path, fit: Row, channels: Sequence[tuple[str, str]], motions: Row, dt: float
+) -> None:
+    """Write the page of an identification."""
+    from .transfer_plots import motion
+
+    _render(path, "fit.html", {"fit": fit, "motion": motion(channels, motions, dt), "runs": []})
+
+
+def _render(path: Path, template: str, content: dict[str, Any]) -> None:
+    from jinja2 import Environment, FileSystemLoader
+
+    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+    write_text(path, pages.get_template(template).render(content, figure=_figure))
 
 
 def _figure(value: Any, form: str, factor: float = 1) -> str:
@@ -91,6 +107,9 @@ def _sweep(run: Run) -> dict[str, Any]:
 
 
 def _facts(name: str, run: Run, rows: list[Row]) -> dict[str, Any]:
+    from .transfer_plots import robustness
+
+    view = run.path / ROBUSTNESS
     scored = [row for row in rows if "eval_return_mean" in row]
     video = run.video_file.read_bytes() if run.video_file.exists() else b""
     return {
@@ -100,4 +119,5 @@ def _facts(name: str, run: Run, rows: list[Row]) -> dict[str, Any]:
         "experiment": run.experiment_file.read_text(encoding="utf-8", errors="replace"),
         "session": run.last_session(),
         "video": base64.b64encode(video).decode(),
+        "robustness": view.exists() and robustness(json.loads(view.read_bytes())),
     }
