@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..tracking.errors import TrainingError, UserError
-from .output import Json, describe_adversary, describe_scores, present
+from .identify import identify
+from .output import Json, describe_adversary, describe_robustness, describe_scores, present
 from .robot import app as robot_commands
 
 INTERRUPTED = 130
@@ -23,6 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(robot_commands, name="robot")
+app.command()(identify)
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[
@@ -111,23 +113,28 @@ def evaluate(
     adversary: Annotated[
         bool, typer.Option("--adversary", help="Train a disturbance, and plot cost by strength.")
     ] = False,
+    robustness: Annotated[
+        bool, typer.Option("--robustness", help="Also score it against each randomized parameter.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score a run's policy."""
     from .. import cluster
 
     if adversary:
-        if robot or video:
-            raise UserError("--adversary cannot go with --robot or --video")
+        if robot or video or robustness:
+            raise UserError("--adversary cannot go with --robot, --video or --robustness")
         attack = partial(cluster.evaluate_adversary, run, overrides or (), episodes=episodes)
         present(partial(attack, seed=seed, checkpoint=checkpoint), as_json, describe_adversary)
         return
 
     def describe(scores: dict[str, Any]) -> str:
         film = f"\nVideo: {scores['video']}" if video else ""
-        return f"{scores['episodes']} episodes: {describe_scores(scores)}{film}"
+        view = describe_robustness(scores.get("robustness", {}))
+        return f"{view}{scores['episodes']} episodes: {describe_scores(scores)}{film}"
 
     work = partial(cluster.evaluate, run, overrides or (), episodes=episodes, seed=seed)
+    work = partial(work, robustness=robustness)
     present(partial(work, video=video, checkpoint=checkpoint, robot=robot), as_json, describe)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from math import inf
 from typing import Annotated, Any
 
 import typer
@@ -37,3 +38,14 @@ def describe_adversary(result: dict[str, Any]) -> str:
             f"{row['strength']:10.3g}{row['cost']:12.2f}{row['random_cost']:12.2f}{success}"
         )
     return "\n".join((*lines, f"Plot: {result['plot']}"))
+
+
+def describe_robustness(view: dict[str, Any]) -> str:
+    lines = []
+    for key, curve in view.items():
+        low, high = curve["trained"] or (-inf, inf)
+        lines.append(f"{key} ({curve['unit']})")
+        for point in curve["points"]:
+            beyond = "" if low - 1e-9 <= point["value"] <= high + 1e-9 else ", beyond training"
+            lines.append(f"  {point['value']:8.3g}  {describe_scores(point)}{beyond}")
+    return "".join(f"{line}\n" for line in lines)

@@ -3,6 +3,7 @@
 from .adversary import evaluate_adversary
 from .catalog import catalog
 from .experiment import Experiment, load_experiment
+from .identification import identify
 from .results import evaluate, export, load_policy
 from .session import Progress, Result, resume, train
 
@@ -14,6 +15,7 @@ __all__ = [
     "evaluate",
     "evaluate_adversary",
     "export",
+    "identify",
     "load_experiment",
     "load_policy",
     "resume",

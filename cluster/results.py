@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..algorithms.learner import Request
+from ..algorithms.privileged import SIMULATORS_ONLY
 from ..algorithms.registry import restore_policy
 from ..algorithms.rollout import Rollout
 from ..algorithms.stored import StoredPolicy
@@ -15,6 +16,7 @@ from ..tracking.files import replacing
 from ..tracking.run import Run
 from ..tracking.statistics import summarize
 from .experiment import Experiment, Overrides, load_experiment, parse_overrides, read_experiment
+from .robustness import robustness_view
 from .worker import Evaluator
 
 Which = Literal["best", "last"]
@@ -58,14 +60,17 @@ def evaluate(
     video: bool = False,
     checkpoint: Which = "best",
     robot: str | Path | None = None,
+    robustness: bool = False,
 ) -> dict[str, Any]:
     """Score a run on the episodes with seeds from `seed` on, under its `eval` conditions.
 
-    The default seeds are not those on which the best checkpoint was chosen.
+    The default seeds are not those on which the best checkpoint was chosen. With `robustness`,
+    the result and the report also give the score against each randomized parameter.
     """
     changes = parse_overrides(overrides)
     seed = changes.pop("seed", changes.pop("eval.seed", seed))
-    experiment = _under(Run.open(run), changes)
+    folder = Run.open(run)
+    experiment = _under(folder, changes)
     episodes = experiment.eval.episodes if episodes is None else episodes
     if episodes < 1 or not isinstance(seed, int) or seed < 0:
         raise UserError("episodes should be at least 1, and seed at least 0")
@@ -73,14 +78,18 @@ def evaluate(
     with closing(recipe.make(1)) as env:
         policy.require_fit(env.describe())
     if robot:
-        if video:
-            raise UserError("--video draws the simulator, so it cannot go with --robot")
+        if video or robustness:
+            raise UserError("--video and --robustness use the simulator, so neither takes --robot")
+        if getattr(policy, "secrets", None) is not None:
+            raise UserError(SIMULATORS_ONLY)
         from ..hardware_actors.deploy import evaluate_on
 
-        folder = Run.open(run).path / "robots"
-        return evaluate_on(robot, policy, recipe, episodes, seed, experiment.robot_limits, folder)
+        limits, recordings = experiment.robot_limits, folder.path / "robots"
+        return evaluate_on(robot, policy, recipe, episodes, seed, limits, recordings)
     with closing(Evaluator(recipe)) as evaluator:
         scores = summarize(evaluator.play(policy, range(seed, seed + episodes)))
+    if robustness:
+        scores["robustness"] = robustness_view(folder, policy, recipe, range(seed, seed + episodes))
     if video:
         scores["video"] = str(record_video(run, changes, seed=seed, checkpoint=checkpoint))
     return scores

@@ -50,7 +50,9 @@ def _pinned(recipe: EnvRecipe, rule: Rule) -> Iterator[tuple[float, EnvRecipe]]:
         yield amount, pinned
 
 
-def robustness_view(run: Run, policy: StoredPolicy, recipe: EnvRecipe, seeds: range) -> dict[str, Any]:
+def robustness_view(
+    run: Run, policy: StoredPolicy, recipe: EnvRecipe, seeds: range
+) -> dict[str, Any]:
     """Hold one key of `randomize` at a time, while the others vary. The report shows the result."""
     with closing(recipe.make(1)) as env:
         randomizer = env.randomizer
@@ -67,7 +69,11 @@ def robustness_view(run: Run, policy: StoredPolicy, recipe: EnvRecipe, seeds: ra
                 points.append({"value": amount, **summarize(evaluator.play(policy, seeds))})
         kind, unit = rule.variation.kind, randomizer.parameters[rule.name].unit
         label = {"scale": "times nominal", "offset": f"{unit}, added", "range": unit}[kind]
-        view[rule.key] = {"unit": label, "trained": _trained(run, rule, randomizer), "points": points}
+        view[rule.key] = {
+            "unit": label,
+            "trained": _trained(run, rule, randomizer),
+            "points": points,
+        }
     write_text(run.path / ROBUSTNESS, json.dumps(view))
     report(run.path)
     return view

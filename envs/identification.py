@@ -64,7 +64,9 @@ class Fit:
     def errors(self) -> dict[str, dict[str, float]]:
         """The root mean square error of each reading, on the held-out steps."""
         kinds = np.array([kind for kind, _ in self.channels])
-        misses = {name: self.held_out[name] - self.held_out["real"] for name in ("nominal", "fitted")}
+        misses = {
+            name: self.held_out[name] - self.held_out["real"] for name in ("nominal", "fitted")
+        }
         return {
             kind: {k: float(np.mean(x[:, kinds == kind] ** 2) ** 0.5) for k, x in misses.items()}
             for kind in kinds.tolist()
@@ -124,36 +126,45 @@ class _Problem:
         misses = np.nan_to_num(misses, nan=1e3).clip(-1e3, 1e3)
         return np.asarray(misses - self.free_zero * misses.mean(axis=1, keepdims=True))
 
+    def _linearized(self, point: Array, nudges: Array) -> tuple[Array, Array, Array]:
+        """The weighted residuals, their slopes, and each channel's variance."""
+        misses = self.residuals(np.vstack((point, point + np.diag(nudges))))
+        # Each channel is weighted by its own error, which makes the units moot.
+        variance = np.mean(misses[0] ** 2, axis=0) + 1e-14
+        misses = (misses * (variance * _redundancy(misses[0])) ** -0.5).reshape(len(misses), -1)
+        return misses[0], (misses[1:] - misses[0]).T / nudges, variance
+
     def solve(self, count: int) -> tuple[Array, Array]:
         """The most probable variables, and their deviations."""
         from scipy.optimize import lsq_linear
 
         best, prior = np.full(count, 0.5), np.eye(count) / PRIOR_DEVIATION
         for _ in range(ITERATIONS):
-            nudges = np.where(best < 0.5, NUDGE, -NUDGE)
-            misses = self.residuals(np.vstack((best, best + np.diag(nudges))))
-            # Each channel is weighted by its own error, which makes the units moot.
-            variance = np.mean(misses[0] ** 2, axis=0) + 1e-14
-            weights = (variance * _redundancy(misses[0])) ** -0.5
-            slopes = ((misses[1:] - misses[0]) * weights).reshape(count, -1).T / nudges
-            system = np.vstack((slopes, prior))
-            wanted = np.append(-misses[0] * weights, prior @ (0.5 - best))
-            step = lsq_linear(system, wanted, (-best, 1 - best), "bvls").x
-            tried = best + STRIDES[:, None] * step
+            point, nudges = best, np.where(best < 0.5, NUDGE, -NUDGE)
+            misses, slopes, variance = self._linearized(point, nudges)
+            system = np.vstack((slopes, prior)), np.append(-misses, prior @ (0.5 - best))
+            tried = best + STRIDES[:, None] * lsq_linear(*system, (-best, 1 - best), "bvls").x
             variances = np.mean(self.residuals(tried) ** 2, axis=1) + 1e-14
             gains = np.log(variance / variances).mean(axis=1) / 2
             if gains.max() > 0:
                 best = tried[gains.argmax()].clip(0, 1)
             if gains.max() < ENOUGH:
                 break
-        return best, np.sqrt(np.diag(np.linalg.inv(system.T @ system)))
+        # A one-sided slope's own error would pass for information on variables that the data
+        # cannot tell apart. In a product with the slope from the other side, it counts against.
+        inside = np.abs(point - nudges - 0.5) <= 0.5
+        product = slopes.T @ self._linearized(point, np.where(inside, -nudges, nudges / 2))[1]
+        strengths, directions = np.linalg.eigh((product + product.T) / 2)
+        return best, np.sqrt(directions**2 @ (1 / (strengths.clip(0) + PRIOR_DEVIATION**-2)))
 
 
 def _estimate(
     key: str, rule: Variation, unit: str, best: float, deviation: float, margin: float
 ) -> Estimate:
     def around(half: float) -> tuple[float, float]:
-        low, high = (float(f"{rule.amount(x):.5g}") for x in np.clip([best - half, best + half], 0, 1))
+        low, high = (
+            float(f"{rule.amount(x):.5g}") for x in np.clip([best - half, best + half], 0, 1)
+        )
         return low, high
 
     determined = bool(deviation < UNDETERMINED * PRIOR_DEVIATION)

@@ -76,7 +76,10 @@ def _heading(text: str) -> tuple[str, str, str]:
     name, unit = re.fullmatch(r"(.*?)\s*(?:[(\[](.*)[)\]])?", text.strip(), re.S).groups("")  # type: ignore[union-attr]
     if name.lower() in ("time", "t", "timestamp"):
         return "time", "", unit
-    for pattern in (r"(?P<kind>[a-z]+)[\s._/:-]+(?P<of>.+)", r"(?P<of>.+)[\s._/:-]+(?P<kind>[a-z]+)"):
+    for pattern in (
+        r"(?P<kind>[a-z]+)[\s._/:-]+(?P<of>.+)",
+        r"(?P<of>.+)[\s._/:-]+(?P<kind>[a-z]+)",
+    ):
         if (found := re.fullmatch(pattern, name, re.I)) and found["kind"].lower() in KINDS:
             return KINDS[found["kind"].lower()], found["of"], unit
     return "", name, unit

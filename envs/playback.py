@@ -120,11 +120,15 @@ def stretches(motion: Motion, body: Body) -> tuple[list[Stretch], dict[str, Sequ
         raise UserError("its commands are not radians. Name the unit, as in `command.JOINT (deg)`")
     tip = _tip(motion, body)
     readings = {"tip": dict(zip(AXES, tip.T, strict=True))} if tip is not None else {}
-    motion = replace(motion, readings={k: x for k, x in motion.readings.items() if k != "tip"} | readings)
+    motion = replace(
+        motion, readings={k: x for k, x in motion.readings.items() if k != "tip"} | readings
+    )
     motion = motion.at_period(body.dt)
     commands = _columns(motion.commands, body.joints, "command")[:-1]
     names = {"position": body.joints, "velocity": body.joints, "tip": AXES}
-    logged = {k: _columns(motion.readings[k], x, k) for k, x in names.items() if k in motion.readings}
+    logged = {
+        k: _columns(motion.readings[k], x, k) for k, x in names.items() if k in motion.readings
+    }
     velocity = logged.pop("velocity", None)
     if not logged:
         raise UserError("it holds neither joint positions nor a measured tip")
