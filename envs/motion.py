@@ -127,6 +127,8 @@ def _from_csv(path: Path) -> list[Motion]:
     header, rows, delimiter = _table(path)
     found: dict[str, dict[str, Array]] = {}
     try:
+        if len(rows) < 2:
+            raise UserError("it has no rows of motion below its header")
         for line, row in rows:
             if any(map(str.strip, row[len(header) :])):
                 raise UserError(f"line {line} has more cells than the header")
@@ -145,7 +147,7 @@ def _from_csv(path: Path) -> list[Motion]:
         }
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    if np.median(np.diff(times, prepend=0)) > LONGEST_GAP:
+    if np.median(np.diff(times)) > LONGEST_GAP:
         raise UserError(f"{path}: its rows are seconds apart. Name the unit, as in `time (ms)`")
     motions = []
     for part in np.split(np.arange(len(times)), 1 + np.flatnonzero(np.diff(times) > LONGEST_GAP)):
