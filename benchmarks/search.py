@@ -6,10 +6,10 @@ python benchmarks/search.py [CASE ...] [--no-peers]
 import argparse
 import json
 import multiprocessing
+import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from harness import peer, rollyard, show
@@ -21,7 +21,7 @@ from rollyard.tracking.ledger import Ledger
 from rollyard.tracking.run import Run
 from rollyard.tracking.settings import parse
 from rollyard.tracking.statistics import mean_interval
-from rollyard.tuning import planner as planning
+from rollyard.tuning.planner import Planner
 from rollyard.tuning.settings import SearchSettings
 from rollyard.tuning.space import Space
 from rollyard.tuning.trial import run_job
@@ -77,21 +77,25 @@ def searched_score(keys, seed):
     search = parse(SearchSettings, {"seconds": SECONDS, "finalists": 1, "final_seeds": 3} | keys)
     space = Space(read_experiment(QUICK | {"seed": 1000 * seed}), search.space)
     # Processor time, so that both searches get the same compute whatever else the machine does.
-    planning.time = SimpleNamespace(time=time.process_time)
+    time.time = time.process_time
     # Loaded before the clock starts, so that the first search in a process is not the shortest.
     space.base.algorithm.learner(), __import__("optuna")
     with tempfile.TemporaryDirectory() as folder:
-        planner = planning.Planner(Run(folder), search, space, Ledger("benchmark"))
+        planner = Planner(Run(folder), search, space, Ledger("benchmark"))
         for job in iter(planner.next_job, None):
             planner.record(job.name, run_job(job, lambda: None))
-        return planner.ledger.standings()[0]["return_mean"], len(planner.ledger.trials)
+        ledger = planner.ledger
+        steps = sum(trial.env_steps for trial in ledger.trials)
+        found = ledger.standings()[0]["return_mean"], len(ledger.trials), steps
+        print(seed, search.method, *found, file=sys.stderr)
+        return found
 
 
 def quality(options):
     searches = {"default": {}, "random": {"method": "random", "scheduler": "none"}}
     jobs = [(keys, seed) for seed in range(options.repeats) for keys in searches.values()]
     with multiprocessing.get_context("spawn").Pool(cores()) as pool:
-        scores, trials = np.reshape(pool.starmap(searched_score, jobs, 1), (-1, 2, 2)).T
+        scores, trials, _ = np.reshape(pool.starmap(searched_score, jobs, 1), (-1, 2, 3)).T
     rows = [
         {"search": name, "trials": f"{count.mean():.1f}", "winner's return": f"{score.mean():.1f}"}
         for name, score, count in zip(searches, scores, trials, strict=True)

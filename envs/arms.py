@@ -24,12 +24,12 @@ class Arm:
     goal_azimuth: tuple[float, float]
     goal_height: tuple[float, float]
 
-    def simulate(self, size: int, dt: float) -> BulletBody:
+    def simulate(self, size: int, dt: float, substep: float = 0.01) -> BulletBody:
         return BulletBody(
             self.urdf,
             size,
             dt=dt,
-            substeps=max(1, round(dt / 0.01)),
+            substeps=max(1, round(dt / substep)),
             joints=list(self.joints),
             tip=self.tip,
             servo=self.servo,

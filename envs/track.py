@@ -24,6 +24,7 @@ FREQUENCY = (0.2, 0.5)
 PREVIEW = 0.15
 """The policy knows where the target will be this many seconds ahead, and twice as many."""
 CLOSE = 0.02
+SUBSTEP = 0.025
 
 
 class Track(Reach):
@@ -107,7 +108,7 @@ def arm_track(num_envs: int = 1, **arguments: Any) -> TaskEnv:
     settings, options = split_arguments(TrackSettings, arguments)
     arm, dt = find_arm(settings.arm), 1 / settings.rate
     if settings.stand_in is None:
-        body: Body = arm.simulate(num_envs, dt)
+        body: Body = arm.simulate(num_envs, dt, SUBSTEP)
     else:
         from .stand_in import stand_in
 
