@@ -34,7 +34,7 @@ STEPS, TUNING_STEPS, EPISODES = 300_000, 100_000, 64
 QUIET = {"workers": 0, "threads": 1, "wandb.mode": "disabled", "eval.video": False}
 QUIET |= {"eval.every": 10**9, "eval.episodes": 8}
 TUNING = {"algorithm.lr": 5e-4}
-ADR = {"score": "error", "widen": 0.008, "narrow": 0.012, "episodes": 4, "step": 0.2}
+ADR = {"score": "error", "widen": 0.015, "narrow": 0.025, "episodes": 4, "step": 0.2}
 SAC = {"name": "sac", "gamma": 0.9, "collect": 20, "warmup": 500}
 RECOVERED = ("joint_offset", "servo_lag", "backlash")
 RECOVERED += ("link_length/upper_arm_link", "link_length/lower_arm_link")
@@ -202,7 +202,7 @@ def spread(values):
     return {
         "mean": float(np.mean(values)),
         "interval": mean_interval(values),
-        "seeds": list(values),
+        "seeds": values.tolist(),
     }
 
 
