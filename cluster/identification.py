@@ -31,7 +31,7 @@ def _spread(experiment: Experiment, address: str | None) -> Iterator[tuple[Any, 
     with connected(address, max(cores(), wanted)):
         import ray
 
-        simulate = ray.remote(num_cpus=1)(lambda function, share: function(share))
+        simulate: Any = ray.remote(num_cpus=1)(lambda function, share: function(share))
 
         def run(function: Callable[[Array], Array], shares: Iterable[Array]) -> list[Array]:
             return list(ray.get([simulate.remote(function, share) for share in shares]))

@@ -41,7 +41,7 @@ def _trained(run: Run, rule: Rule, randomizer: Randomizer) -> list[float] | None
 def _pinned(recipe: EnvRecipe, rule: Rule) -> Iterator[tuple[float, EnvRecipe]]:
     """Values across and beyond a rule's bounds, without those that are physically impossible."""
     for amount in sorted({float(rule.variation.amount(quantile)) for quantile in QUANTILES}):
-        fixed = Variation(**{rule.variation.kind: (amount, amount)})  # type: ignore[arg-type]
+        fixed = Variation(**{rule.variation.kind: (amount, amount)})
         pinned = replace(recipe, randomize={**recipe.randomize, rule.key: fixed})
         try:
             pinned.make(1).close()

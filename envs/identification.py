@@ -110,7 +110,8 @@ def _redundancy(residuals: Array) -> Array:
     spectrum = np.abs(np.fft.rfft(residuals, 2 * len(residuals), axis=0)) ** 2
     lagged = np.fft.irfft(spectrum, axis=0)[: len(residuals)]
     positive = np.logical_and.accumulate(lagged > 0)
-    return np.maximum(2 * (lagged * positive).sum(axis=0) / (lagged[0] + 1e-300) - 1, 1)
+    steps: Array = 2 * (lagged * positive).sum(axis=0) / (lagged[0] + 1e-300) - 1
+    return steps.clip(min=1)
 
 
 class _Problem:

@@ -93,12 +93,11 @@ class Skeleton:
         self.turning = list(turning)
         self.effort = np.array([turning[name].effort for name in joints])
         self.bones = np.array([(parent, i + 1) for i, (parent, _, _) in enumerate(self._chain)])
-        self._to_tip, link = [], self._tip
-        while link:
-            parent, _, joint = self._chain[link - 1]
-            self._to_tip += [link] * bool(joint.offset.any())
-            link = parent
-        self._to_tip.reverse()
+        self._to_tip: list[int] = []
+        at = self._tip
+        while at:
+            self._to_tip[:0] = [at] * bool(self._chain[at - 1][2].offset.any())
+            at = self._chain[at - 1][0]
         joints_on_the_way = (self._chain[link - 1][2] for link in self._to_tip)
         self.lengths = {j.parent: float(np.linalg.norm(j.offset)) for j in joints_on_the_way}
         """From each link's origin to the next one's, on the way to the tip."""

@@ -49,7 +49,7 @@ class MujocoBody(Body):
 
     def __init__(
         self,
-        mjcf: str | Path | Any,
+        mjcf: Any,
         size: int = 1,
         *,
         substeps: int = 1,

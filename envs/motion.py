@@ -59,7 +59,7 @@ def read_motions(path: Path) -> list[Motion]:
         columns = {kind: values[:, 0].T for kind, values in episode.readings.items()}
         if not joints or "command" not in columns:
             raise UserError(f"{path} does not hold the commands that a robot's joints were sent")
-        readings = {
+        readings: dict[str, dict[str, Array]] = {
             kind: dict(zip(AXES if kind == "tip" else joints, columns[kind], strict=True))
             for kind in ("position", "velocity", "tip")
             if kind in columns
@@ -120,7 +120,7 @@ def _column(
             values[at] = float((cell if delimiter == "," else cell.replace(",", ".")) or "nan")
         except ValueError:
             raise UserError(f"line {line}, column '{heading}': '{cell}' is no number") from None
-    return values * UNITS[unit]
+    return np.asarray(values * UNITS[unit])
 
 
 def _from_csv(path: Path) -> list[Motion]:

@@ -74,6 +74,9 @@ class Reach(Task):
         target: Array = readings["command"] + self._stride * self._last_action
         return target.clip(*self._limits)
 
+    def action_for(self, command: Array, readings: Readings) -> Array:
+        return np.asarray((command - readings["command"]) / self._stride).clip(-1, 1)
+
     def observe(self, readings: Readings) -> Array:
         tip = readings["tip"]
         parts = (tip, self._goal, self._goal - tip, readings["command"], self._last_action)

@@ -48,6 +48,10 @@ class Task(ABC):
         """What the body is told to do."""
         return action
 
+    def action_for(self, command: Array, readings: Readings) -> Array:
+        """The action that comes nearest to giving `command`, for demonstrations by hand."""
+        return command
+
     def rest_command(self, position: Array) -> Array:
         """The command in force when an episode starts at `position`."""
         return np.zeros((len(position), *self.action_space.shape))

@@ -15,6 +15,7 @@ from .run import Row
 
 MAX_POINTS = 400
 WIDTH = 11
+CLOCKS = {"env_steps": "environment steps", "updates": "updates"}
 STYLE: Any = {
     "text.parse_math": False,  # labels are users' text
     "axes.formatter.use_mathtext": False,
@@ -36,9 +37,9 @@ def svg(figure: Figure) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _curve(rows: list[Row], key: str) -> Any:
+def _curve(rows: list[Row], clock: str, key: str) -> Any:
     """Steps and values. A long curve is averaged in bins."""
-    points = np.array([(r["env_steps"], r[key]) for r in rows if r.get(key) is not None], float)
+    points = np.array([(r[clock], r[key]) for r in rows if r.get(key) is not None], float)
     if len(points) > MAX_POINTS:
         points = np.array([part.mean(axis=0) for part in np.array_split(points, MAX_POINTS)])
     return points.reshape(-1, 2).T
@@ -54,15 +55,17 @@ def curves(
     """A grid with a panel for each title. `others` are drawn in grey, without names."""
     if not titles:
         return ""
+    stepped = any(rows[-1]["env_steps"] for rows in (*others, *named.values()) if rows)
+    clock = "env_steps" if stepped else "updates"
     lines = -(-len(titles) // columns)
     height = lines * 6.4 / columns
     figure = Figure(figsize=(WIDTH, height))
     margins = {"left": 0.06, "right": 0.98, "top": 1 - 0.35 / height, "bottom": 0.5 / height}
     grid = figure.add_gridspec(lines, columns, hspace=0.25 * columns - 0.05, wspace=0.25, **margins)
     for index, (key, title) in enumerate(titles.items()):
-        axes = figure.add_subplot(grid[index], title=title, xlabel="environment steps")
+        axes = figure.add_subplot(grid[index], title=title, xlabel=CLOCKS[clock])
         for number, rows in enumerate((*others, *named.values()), -len(others)):
-            steps, values = _curve(rows, key)
+            steps, values = _curve(rows, clock, key)
             colour, marker = f"C{number}" if number >= 0 else "0.8", "o" if len(steps) < 40 else ""
             axes.plot(steps, values, color=colour, marker=marker, markersize=3)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
