@@ -154,3 +154,24 @@ except ValueError:
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env: " + "x" * 300_000, "larger than 256 KiB"),
+        ("env: " + "[" * 40 + "]" * 40, "limit is 32 levels"),
+        ("env: " + "[" * 100_000, "limit is 32 levels"),
+        ("env: &a [*a]", "limit is 32 levels"),
+        (
+            "a0: &a0 [1]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)),
+            "more than 100,000 values",
+        ),
+    ],
+    ids=["size", "depth", "endless", "circle", "aliases"],
+)
+def test_files_past_the_limits_are_refused(text, message, tmp_path):
+    (tmp_path / "big.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_experiment("big.yaml")

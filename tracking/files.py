@@ -14,12 +14,30 @@ from ruamel.yaml.error import YAMLError
 from .errors import StorageError, UserError
 
 PARTIAL = ".partial"
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**18, 32, 100_000
+"""Of a YAML file. Values count once for each alias that repeats them."""
+
+
+def _within_limits(data: Any) -> Any:
+    level, values = [data], 0
+    for _ in range(MAX_DEPTH + 1):
+        blocks = [
+            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)
+        ]
+        if not blocks:
+            return data
+        if (values := values + sum(map(len, blocks))) > MAX_VALUES:
+            raise ValueError(f"more than {MAX_VALUES:,} values, once aliases are written out")
+        level = [value for block in blocks for value in block]
+    raise RecursionError
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
     """Parse YAML 1.2, in which `3e-4` is a number. A repeated key is an error."""
+    if len(text) > MAX_BYTES:
+        raise UserError(f"{source}: larger than {MAX_BYTES // 1024} KiB")
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return _within_limits(YAML(typ="safe", pure=True).load(text))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or " ".join(str(error).split())
@@ -28,7 +46,7 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         problem = problem.replace("character '\\t'", "a tab (indent with spaces)")
         raise UserError(f"{source}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
     except RecursionError:
-        raise UserError(f"{source}: nested too deeply") from None
+        raise UserError(f"{source}: nested too deeply (the limit is {MAX_DEPTH} levels)") from None
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None
 
@@ -36,7 +54,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     """The block of keys in a user's file."""
     try:
-        data = parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            data = parse_yaml(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     if not isinstance(data, dict):
