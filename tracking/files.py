@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
@@ -36,8 +37,12 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     """Parse YAML 1.2, in which `3e-4` is a number. A repeated key is an error."""
     if len(text) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES // 1024} KiB")
+    reader = YAML(typ="safe", pure=True)
+    reader.max_depth = MAX_DEPTH + 1
     try:
-        return _within_limits(YAML(typ="safe", pure=True).load(text))
+        return _within_limits(reader.load(text))
+    except (MaxDepthExceededError, RecursionError):
+        raise UserError(f"{source}: nested too deeply (the limit is {MAX_DEPTH} levels)") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or " ".join(str(error).split())
@@ -45,8 +50,6 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
             problem = problem.replace("found duplicate key", "repeated key")
         problem = problem.replace("character '\\t'", "a tab (indent with spaces)")
         raise UserError(f"{source}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
-    except RecursionError:
-        raise UserError(f"{source}: nested too deeply (the limit is {MAX_DEPTH} levels)") from None
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None
 
