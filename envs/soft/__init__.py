@@ -1,1 +1,6 @@
 """Soft continuum arms and the snake."""
+
+from ..registry import register
+
+register("rollyard/SoftReach-v0", f"{__name__}.tasks:soft_reach")
+register("rollyard/SoftTrack-v0", f"{__name__}.tasks:soft_track")
