@@ -19,7 +19,7 @@ from rollyard.cluster import train
 from rollyard.envs.recipe import EnvRecipe
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors.deploy import leased, play
-from rollyard.hardware_actors.rollout import task_for
+from rollyard.hardware_actors.fit import task_for
 from rollyard.tracking.errors import TrainingError
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

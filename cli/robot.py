@@ -3,7 +3,7 @@
 import json
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -121,7 +121,9 @@ def _describe_check(result: dict[str, Any]) -> str:
         ]
         for joint, (low, high) in result["travel"].items():
             health = "".join(f"  {key} {row[joint]:g}" for key, row in result["health"].items())
-            lines.append(f"  {joint:14} {low:5.2f} to {high:4.2f} rad{health}")
+            lines.append(f"  {joint:14} {low:5.4g} to {high:.4g} {result['unit']}{health}")
+        if result["force"]:
+            lines.append(f"Force sensor: {[round(value, 3) for value in result['force']]}")
     return "\n".join(
         lines + ([f"Problem: {text}" for text in result["problems"]] or ["No problems."])
     )
@@ -174,6 +176,9 @@ def record(
     out: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="A new recording.")],
     leader: Annotated[str | None, typer.Option(metavar="FILE", help="Follow this arm.")] = None,
     keyboard: Annotated[bool, typer.Option("--keyboard", help="Steer with keys.")] = False,
+    task: Annotated[
+        str | None, typer.Option(metavar="PRESET|FILE", help="Demonstrate this experiment's task.")
+    ] = None,
     seconds: Annotated[float, typer.Option(help="The length of an episode.")] = 30,
     episodes: Episodes = 1,
     rate: Rate = None,
@@ -184,12 +189,33 @@ def record(
     from ..hardware_actors.deploy import record
 
     work = partial(record, robot, out, leader=leader, keyboard=keyboard, seconds=seconds)
+    if task:
+        from ..cluster.experiment import load_experiment
+
+        experiment = load_experiment(task)
+        work = partial(work, recipe=experiment.recipe(), limits=experiment.robot_limits)
     present(partial(work, episodes=episodes, seed=seed, rate=rate), as_json, _describe_steps)
+
+
+def _run_any(policy: Path, robot: str, **options: Any) -> dict[str, Any]:
+    """A run's folder gives its best checkpoint, which can hold what ONNX cannot, and its limits."""
+    from ..hardware_actors.deploy import run, run_policy
+    from ..tracking.run import Run
+
+    if not Run(policy).experiment_file.is_file():
+        return run(policy, robot, **options)
+    from ..cluster.experiment import load_experiment
+    from ..cluster.results import load_policy
+
+    stored, experiment = load_policy(policy), load_experiment(Run(policy).experiment_file)
+    with closing((recipe := experiment.recipe()).make(1)) as env:
+        stored.require_fit(env.describe())
+    return run_policy(stored, recipe, robot, limits=experiment.robot_limits, **options)
 
 
 @app.command()
 def run(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy.onnx or its run.")],
+    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy.onnx, or a run.")],
     robot: Named,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Read, but do not move.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="Also record.")] = None,
@@ -198,8 +224,7 @@ def run(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Run an exported policy through the guard, without Ray or torch."""
-    from ..hardware_actors.deploy import run
+    """Run a policy through the guard, without Ray or torch."""
 
     def describe(result: dict[str, Any]) -> str:
         if dry_run:
@@ -208,7 +233,7 @@ def run(
             )
         return f"{describe_scores(result)}\n{_describe_steps(result)}"
 
-    work = partial(run, policy, robot, episodes=episodes, seed=seed, rate=rate)
+    work = partial(_run_any, policy, robot, episodes=episodes, seed=seed, rate=rate)
     present(partial(work, dry_run=dry_run, out=out), as_json, describe)
 
 

@@ -10,42 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from ..envs.batch import BatchEnv
 from ..envs.body import Array, Body, Readings
 from ..envs.kinematics import rotation
-from ..envs.task import TaskEnv
-from ..tracking.errors import UserError
 from .client import Client
-from .faults import LostSight
+from .faults import Fault, LostSight
+from .force import Mount
 from .robot import Robot
 from .settings import RunLimits
 
 log = logging.getLogger("rollyard")
-PER_JOINT = ("command", "position", "velocity", "load")
 FIRST_SIGHT, NEXT_SIGHT = 2.0, 0.05
 HOMING_SECONDS = 300
 
 
-def require_fit(robot: Robot, env: BatchEnv) -> TaskEnv:
-    """Refuse an environment that this robot cannot stand in for."""
-    if not (isinstance(env, TaskEnv) and env.body.takes == "angles"):
-        raise UserError("env: a robot needs a Task whose body takes joint positions")
-    if not set(env.body.joints) <= set(robot.joints):
-        raise UserError(
-            f"the task moves the joints {', '.join(env.body.joints)}, "
-            f"but {robot.name} has {', '.join(robot.joints)}"
-        )
-    if missing := set(env.task.sensors) - robot.sensors:
-        remedy = ": give it a camera and calibrate that" if missing == {"tip"} else ""
-        raise UserError(f"{robot.name} does not sense {', '.join(sorted(missing))}{remedy}")
-    robot.check_rate(1 / env.body.dt)
-    return env
-
-
 class RobotBody(Body):
-    """Readings are `command`, `tip`, and `position`, `velocity` and `load` where servos sense."""
+    """Its readings are the robot's `sensors`. `force` is in the base's axes, about the tip."""
 
-    size, takes = 1, "angles"
+    size = 1
 
     def __init__(
         self,
@@ -58,7 +39,10 @@ class RobotBody(Body):
     ) -> None:
         """Joints that are not in `joints` stay at zero."""
         self.robot, self.joints, self.dt, self.parameters = robot, joints, dt, {}
-        self._columns = robot.columns(joints)
+        self.takes, self._columns = robot.mechanism.takes, robot.mechanism.columns(joints)
+        force = robot.file.sensors.force
+        self._mount = Mount(robot.skeleton, force) if force and robot.skeleton else None
+        self._wrench = self._tare = np.zeros(6)
         self._terms: dict[str, Any] = {
             "holder": holder or f"{getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()})",
             "rate": 1 / dt,
@@ -103,31 +87,48 @@ class RobotBody(Body):
         """Move slowly, and return on arrival."""
         self.guard.request("home", HOMING_SECONDS, pose=self._pose(position))
 
-    def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
+    def wait_for_operator(self) -> None:
         if self.robot.file.reset == "operator":
             self.guard.notify("pause")
             self.on_wait()
             self.guard.request("ask", None)
-        self.go_to(position[0])
+
+    def observe(self) -> None:
+        """Take readings without a command. The guard then expects one within its deadline."""
         self._look(FIRST_SIGHT)
         self._take(self.guard.request("step", command=None))
+
+    def tare(self) -> None:
+        """Count `force` from its last reading. The guard's limit is not affected."""
+        self._tare = self._wrench
+        self.raw["force"] = np.zeros(6)
+
+    def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
+        self.wait_for_operator()
+        self.go_to(position[0])
+        self.observe()
+        if self._mount:
+            self.tare()
 
     def step(self, command: Array, ids: Array | None = None) -> None:
         self._take(self.guard.request("step", command=self._pose(command[0])))
 
     def _take(self, reply: dict[str, Any]) -> None:
-        sighting, before = self._look(NEXT_SIGHT), self.raw or reply
-        if "position" in reply:
-            earlier, reply["tip"] = self.robot.skeleton.tip(
-                np.array([before["position"], reply["position"]])
-            )
+        sighting, before, skeleton = self._look(NEXT_SIGHT), self.raw or reply, self.robot.skeleton
+        period, motion = reply["time"] - before["time"], np.zeros(3)
+        if skeleton and "position" in reply:
+            earlier, reply["tip"] = skeleton.tip(np.array([before["position"], reply["position"]]))
+            motion = (reply["tip"] - earlier) / period if period else motion
         if sighting:
+            # A picture is up to a frame old, and the joints tell how the tip has moved since.
             seen_at, tip = sighting
-            if "position" in reply and (period := reply["time"] - before["time"]) > 0:
-                # A picture is up to a frame old, and the joints tell how the tip has moved since.
-                tip = tip + (reply["tip"] - earlier) * (reply["time"] - seen_at) / period
-            reply["tip"] = tip
-        self.raw = reply | {"duration": reply["time"] - before["time"]}
+            reply["tip"] = tip + motion * (reply["time"] - seen_at)
+        if self._mount:
+            if "force" not in reply:
+                raise Fault("the force sensor is silent")
+            self._wrench, pose = np.array(reply["force"]), reply.get("position", reply["command"])
+            reply["force"] = self._mount.at_tip(np.array(pose), self._wrench - self._tare)
+        self.raw = reply | {"duration": period}
 
     def _look(self, wait: float) -> tuple[float, Array] | None:
         """When the camera last saw the tip, and where in the base's frame."""
@@ -141,11 +142,9 @@ class RobotBody(Body):
         return seen_at, rotation(np.array(pose.rotation)) @ point + pose.position
 
     def read(self) -> Readings:
-        raw = self.raw
-        readings = {
-            name: np.array([raw[name]])[:, self._columns] for name in PER_JOINT if name in raw
-        }
-        return readings | ({"tip": np.array([raw["tip"]])} if "tip" in raw else {})
+        rows = {name: np.array([self.raw[name]]) for name in self.robot.sensors if name in self.raw}
+        whole = "tip", "force"
+        return {name: row if name in whole else row[:, self._columns] for name, row in rows.items()}
 
     def stop(self, reason: str) -> None:
         """Go to the safe state and disarm, unless the lease has ended. Any thread may call this."""
@@ -163,21 +162,27 @@ class StillBody(RobotBody):
     """For a dry run: it reads the robot, and works out the commands that it would be sent."""
 
     def connect(self) -> None:
+        self._envelope = self.robot.envelope_for(RunLimits(**self._terms["limits"]))
         self.guard = Client.to_guard(self.robot.name)
 
-    def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
-        self._command = self.robot.envelope.clip(np.array(self._pose(position[0])))
+    def wait_for_operator(self) -> None:
+        """There is no scene to set."""
+
+    def go_to(self, position: Array) -> None:
+        self._command = self._envelope.clip(np.array(self._pose(position)))
+
+    def observe(self) -> None:
         self._look(FIRST_SIGHT)
-        self.step(position)
+        time.sleep(self.dt)
+        status = self.guard.request("status")
+        reply = {name: list(values.values()) for name, values in status["readings"].items()}
+        reply |= {"force": status["force"]} if "force" in status else {}
+        self._take(reply | {"command": self._command.tolist(), "time": time.monotonic()})
 
     def step(self, command: Array, ids: Array | None = None) -> None:
-        wanted = np.array(self._pose(command[0]))
-        reach = self.robot.file.limits.speed * self.dt
-        self._command = self.robot.envelope.step(self._command, wanted, reach)
-        time.sleep(self.dt)
-        sensed = self.guard.request("status")["readings"]
-        reply = {name: list(values.values()) for name, values in sensed.items()}
-        self._take(reply | {"command": self._command.tolist(), "time": time.monotonic()})
+        wanted, reach = np.array(self._pose(command[0])), self._envelope.speed * self.dt
+        self._command = self._envelope.step(self._command, wanted, reach)
+        self.observe()
 
     def stop(self, reason: str) -> None:
         """It has moved nothing."""

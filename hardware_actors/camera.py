@@ -133,7 +133,11 @@ class Tracker:
     def _watch_file(self, path: Path) -> Iterator[Shot]:
         stamp = 0
         while not self._closed.wait(0.01):
-            if path.exists() and stamp != (new := path.stat().st_mtime_ns):
+            try:
+                new = path.stat().st_mtime_ns
+            except OSError:
+                continue
+            if new != stamp:
                 # The first picture may have been lying there for days.
                 age = min(max(time.time() - new / 1e9, 0), FRESH / 2)
                 yield time.monotonic() - age, cv2.imread(str(path)) if stamp else None

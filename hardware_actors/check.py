@@ -7,6 +7,7 @@ from typing import Any
 from ..tracking.errors import UserError
 from .device import Device
 from .faults import BadReply, Fault
+from .force import ForceWatch
 from .operations import Named, find_robot, guard_status, guarded
 from .robot import Robot
 from .settings import EMULATED
@@ -39,6 +40,8 @@ def check(robot: Named, rate: float | None = None) -> dict[str, Any]:
         "calibration": calibration.model_dump(exclude_defaults=True),
         "travel": dict(zip(found.joints, zip(*state["travel"], strict=True), strict=True)),
         "health": state["readings"],
+        "unit": found.mechanism.unit,
+        "force": state.get("force"),
         "powered": state["powered"],
         "armed": state.get("armed", False),
         "scheduling": state.get("scheduling"),
@@ -54,7 +57,11 @@ def _probe(robot: Robot) -> dict[str, Any]:
         for _ in range(READINGS):
             with suppress(BadReply):
                 device.sense()
-        return device.report()
+        report = device.report()
+    with closing(ForceWatch(robot.file.sensors.force)) as force:
+        force.refresh()
+        report["obstacles"] += force.obstacles(robot.file.limits, not report["powered"])
+        return report | force.readings()
 
 
 def _problems(robot: Robot, state: dict[str, Any], rate: float) -> Iterator[str]:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from ..tracking.errors import UserError
 from .faults import Disconnected, Fault
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 def runtime_folder() -> Path:

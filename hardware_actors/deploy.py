@@ -1,6 +1,5 @@
 """Running a policy or a pilot on a robot, in this process, without Ray or torch."""
 
-import json
 import logging
 import math
 import time
@@ -8,71 +7,41 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from ..algorithms.policy import Policy
-from ..envs.body import Array
 from ..envs.recipe import EnvRecipe
-from ..envs.task import Task
 from ..tracking.errors import UserError
 from ..tracking.statistics import summarize
 from .body import RobotBody, StillBody
 from .check import USUAL_RATE
+from .exported import ExportedPolicy
+from .fit import Setting, task_for
 from .operations import Named, find_robot, guarded
 from .robot import Robot
-from .rollout import RobotRollout, task_for
+from .rollout import RobotRollout
 from .settings import RunLimits
-from .teleoperation import Keyboard, Leader, Pilot, Steering, Sweep
+from .teleoperation import Demonstration, Keyboard, Leader, Pilot, Steering, Sweep
 
 log = logging.getLogger("rollyard")
-
-
-class ExportedPolicy:
-    """The ONNX file that `rollyard export` writes."""
-
-    def __init__(self, path: str | Path) -> None:
-        import onnxruntime
-
-        path = Path(path).expanduser()
-        path = path / "policy.onnx" if path.is_dir() else path
-        if not path.is_file():
-            raise UserError(f"{path} does not exist: `rollyard export RUN` writes it")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        try:
-            self._session = onnxruntime.InferenceSession(path, options)
-            metadata = self._session.get_modelmeta().custom_metadata_map
-            self.facts = {key: json.loads(metadata[key]) for key in ("env", "env_args", "dt")}
-            self.facts["joints"] = json.loads(metadata.get("joints", "null"))
-        except Exception as error:  # onnxruntime's errors have no common base
-            raise UserError(f"{path} is not a policy that Rollyard exported: {error}") from None
-        self.shapes = {node.name: tuple(node.shape[1:]) for node in self._session.get_inputs()}
-        self.state_size = math.prod(self.shapes.get("state", (0,)))
-
-    def act(self, obs: Array, state: Array, rng: Any) -> tuple[Array, Array, dict[str, Array]]:
-        inputs = {"obs": obs.reshape(1, *self.shapes["obs"]), "state": state}
-        action, *memory = self._session.run(None, {name: inputs[name] for name in self.shapes})
-        return action.reshape(1, -1), memory[0] if memory else state, {}
-
-    def share(self, envs: slice) -> Self:
-        return self
 
 
 @contextmanager
 def leased(
     robot: Robot,
-    setting: tuple[Task, list[str], float],
+    setting: Setting,
     seed: int = 0,
     limits: RunLimits | None = None,
     dry_run: bool = False,
 ) -> Iterator[RobotRollout]:
     """A rollout of a task on its joints and at its period."""
-    task, joints, dt = setting
+    dt = setting.dt
     with guarded(robot.file, moving=not dry_run):
-        body = (StillBody if dry_run else RobotBody)(robot, joints, dt, limits)
-        with closing(RobotRollout(task, body, seed=(seed,))) as rollout:
+        body = (StillBody if dry_run else RobotBody)(robot, setting.joints, dt, limits)
+        with closing(RobotRollout(setting, body, seed=(seed,))) as rollout:
             for remark in robot.slow_replies(body.guard.request("status")["round_trip"], 1 / dt):
                 log.warning("%s", remark)
             yield rollout
@@ -106,44 +75,45 @@ def evaluate_on(
     folder: Path,
 ) -> dict[str, Any]:
     """Score a policy on a robot, and keep the steps in a new recording in `folder`."""
-    found = Robot(find_robot(robot))
-    with leased(found, task_for(found, recipe), seed, limits) as rollout:
-        name = f"eval-{time.strftime('%Y%m%d-%H%M%S')}-{found.name}.jsonl"
-        rollout.record(folder / name, env=recipe.name, env_args=dict(recipe.args))
-        return play(rollout, policy, episodes)
+    file = find_robot(robot)
+    out = folder / f"eval-{time.strftime('%Y%m%d-%H%M%S')}-{file.name}.jsonl"
+    return run_policy(policy, recipe, file, limits=limits, episodes=episodes, seed=seed, out=out)
 
 
-def run(
-    policy: str | Path,
+def run(policy: str | Path, robot: Named, **options: Any) -> dict[str, Any]:
+    """Run an exported policy through the guard. `options` are those of `run_policy`."""
+    exported, found = ExportedPolicy(policy), find_robot(robot)
+    exported.require_fit(task_for(Robot(found), exported.recipe))
+    return run_policy(exported, exported.recipe, found, **options)
+
+
+def run_policy(
+    policy: Policy,
+    recipe: EnvRecipe,
     robot: Named,
     *,
+    limits: RunLimits | None = None,
     episodes: int = 1,
     seed: int = 0,
     rate: float | None = None,
     dry_run: bool = False,
     out: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Run an exported policy through the guard. A dry run reads the robot and moves nothing."""
+    """Run any policy through the guard. A dry run reads the robot and moves nothing."""
     _require_counts(episodes, seed)
-    exported, found = ExportedPolicy(policy), Robot(find_robot(robot))
-    facts = exported.facts
-    setting = task, joints, dt = task_for(found, EnvRecipe(facts["env"], facts["env_args"]))
-    if facts["joints"] not in (None, joints):
-        raise UserError(f"the policy moves {facts['joints']}, but its task now moves {joints}")
-    for actual in (1 / dt, rate or 1 / dt):
-        if not math.isclose(actual, trained := 1 / facts["dt"], rel_tol=1e-3):
-            raise UserError(f"the policy was trained at {trained:g} Hz, not at {actual:g} Hz")
-    if exported.shapes["obs"] != task.observation_space.shape:
-        raise UserError("the task's observations have changed since the policy was trained")
-    with leased(found, setting, seed, dry_run=dry_run) as rollout:
+    found = Robot(find_robot(robot))
+    setting = task_for(found, recipe)
+    if not math.isclose(trained := 1 / setting.dt, rate or trained, rel_tol=1e-3):
+        raise UserError(f"the policy was trained at {trained:g} Hz, not at {rate:g} Hz")
+    with leased(found, setting, seed, limits, dry_run) as rollout:
         if out:
-            rollout.record(Path(out), env=facts["env"], env_args=facts["env_args"])
+            rollout.record(Path(out), env=recipe.name, env_args=dict(recipe.args))
         if not dry_run:
-            return play(rollout, exported, episodes)
+            return play(rollout, policy, episodes)
         with rollout.driving():
-            steps = filter(None, [rollout.step(exported) for _ in range(round(1 / dt))])
+            steps = filter(None, [rollout.step(policy) for _ in range(round(trained))])
         commands = [found.named(np.ravel(step.readings["command"])) for step in steps]
-        return {"dry_run": True, "rate": 1 / dt, "commands": commands}
+        return {"dry_run": True, "rate": trained, "commands": commands}
 
 
 def record(
@@ -152,26 +122,47 @@ def record(
     *,
     leader: Named | None = None,
     keyboard: bool = False,
+    recipe: EnvRecipe | None = None,
+    limits: RunLimits | None = None,
     seconds: float = 30,
     episodes: int = 1,
     seed: int = 0,
     rate: float | None = None,
 ) -> dict[str, Any]:
-    """Record episodes steered by a leader arm or the keyboard, or else the `excitation`."""
+    """Record episodes steered by a leader arm or the keyboard, or else the `excitation`.
+
+    With a `recipe` they are demonstrations of its task, which sets their length and rate.
+    """
     _require_counts(episodes, seed)
     found = Robot(find_robot(robot))
-    found.check_rate(rate := rate or found.file.rate or USUAL_RATE)
     if leader and keyboard:
         raise UserError("choose either --leader or --keyboard")
+    setting = task_for(found, recipe) if recipe else None
+    if setting:
+        _require_steerable(setting, bool(leader or keyboard), rate)
+        rate = 1 / setting.dt
+    found.check_rate(rate := rate or found.file.rate or USUAL_RATE)
     if not 1 <= seconds * rate < math.inf:
         raise UserError(f"--seconds: should be at least one step (got {seconds})")
-    pilot: Pilot = Sweep(found, 1 / rate, round(seconds * rate), seed)
+    steps = round(seconds * rate)
+    pilot: Pilot = Sweep(found, 1 / rate, steps, seed)
     if leader:
         pilot = Leader(found, Robot(find_robot(leader)))
     elif keyboard:
         pilot = Keyboard(found)
         log.info("keys: %s. Ctrl-C stops the robot", pilot.keys())
-    setting = Steering(pilot, round(seconds * rate)), found.joints, 1 / rate
-    with closing(pilot), leased(found, setting, seed) as rollout:
-        rollout.record(Path(out), pilot=type(pilot).__name__.lower())
-        return play(rollout, pilot, episodes)
+    setting = setting or Setting(Steering(pilot, steps), found.joints, 1 / rate)
+    with closing(pilot), leased(found, setting, seed, limits) as rollout:
+        about = {"env": recipe.name, "env_args": dict(recipe.args)} if recipe else {}
+        rollout.record(Path(out), pilot=type(pilot).__name__.lower(), **about)
+        policy = Demonstration(pilot, setting.task, rollout.body) if recipe else pilot
+        return play(rollout, policy, episodes)
+
+
+def _require_steerable(setting: Setting, steered: bool, rate: float | None) -> None:
+    if not steered:
+        raise UserError("--task: needs --leader or --keyboard")
+    if setting.stiffness is not None or not isinstance(setting.task.action_space, Box):
+        raise UserError("--task: only tasks whose actions move the joints can be steered by hand")
+    if rate and not math.isclose(rate, 1 / setting.dt, rel_tol=1e-3):
+        raise UserError(f"--rate: the task runs at {1 / setting.dt:g} Hz")

@@ -14,16 +14,17 @@ from .drivers.base import Driver, Sample, retried
 from .drivers.link import FIRST_PATIENCE, Link
 from .envelope import Envelope
 from .faults import BadReply, Disconnected, Fault
+from .plausibility import Plausibility
 from .robot import Robot
+from .settings import RunLimits
 
 BOOT_SECONDS = 3.0
 """Opening a port resets some boards, which then ignore what they are sent."""
 RECOVERY = 0.12
-"""How far outside its limits a joint may rest and still be brought in, slowly, in radians."""
+"""How far outside its limits a joint may be and still be brought in, slowly, in radians."""
+VENTED = 0.05
+"""The share of the highest pressure below which a chamber is empty."""
 PATIENCE = (0.01, 0.04)
-POSSIBLE = {"temperature": (-40, 130), "voltage": (2, 36), "velocity": (-60, 60)}
-JUMPS = {"position": (0.05, 15), "temperature": (5, 5)}
-"""The most that a reading can change: at once, and in each second."""
 
 
 class Device:
@@ -34,7 +35,7 @@ class Device:
         self._driver: Driver | None = None
         self.identity, self.sample, self.sensed_at = "", Sample(), -np.inf
         self.replies = self.bad_replies = 0
-        self._doubted: Sample | None = None
+        self._plausibility = Plausibility(robot.mechanism)
         self._round_trips: deque[float] = deque(maxlen=15)
 
     @property
@@ -53,8 +54,16 @@ class Device:
         return None if np.isnan(self._memory).any() else self._memory.copy()
 
     @property
-    def position(self) -> Array | None:
-        return self.sample.values.get("position")
+    def measured(self) -> Array | None:
+        """What the commands set, as it was last read."""
+        return self.sample.values.get(self.robot.mechanism.readings[0])
+
+    @property
+    def charged(self) -> bool:
+        """Whether a robot that is safest without power has any."""
+        mechanism, measured = self.robot.mechanism, self.measured
+        left = measured is not None and bool(measured.max() > VENTED * mechanism.span)
+        return mechanism.lets_go and (left or self.target is not None)
 
     @property
     def calibrated(self) -> bool:
@@ -65,12 +74,14 @@ class Device:
     def round_trip(self) -> float:
         return statistics.median(self._round_trips or [0.0])
 
-    def connect(self, patience: float = BOOT_SECONDS) -> None:
-        """Open the port and identify the robot. Nothing moves."""
+    def connect(self, patience: float = BOOT_SECONDS, securing: bool = False) -> None:
+        """Open the port and identify the robot. Nothing moves, unless `securing` vents it first."""
         robot, deadline = self.robot, time.monotonic() + patience
         link = Link(self.port, robot.baud)
         try:
             self._driver = robot.model.driver(link, robot.servos, robot.file)
+            if securing and robot.mechanism.lets_go:
+                self.secure()
             while True:
                 try:
                     return self.identify()
@@ -88,14 +99,16 @@ class Device:
         self.identity = driver.connect()
         if driver.travel is not None:
             travel = np.sort(robot.gain * (driver.travel - robot.zero), axis=0)
-            self.envelope = Envelope(robot.skeleton, robot.joints, robot.file.limits, travel)
+            self.envelope = robot.envelope_for(RunLimits(), travel)
         holding = driver.holding(None if self.target is None else self._own(self.target))
         self.sample = Sample()
-        retried(self.sense)
+        # The servos are about to be sent to this reading, so a second one has to bear it out.
+        for _ in range(2):
+            retried(self.sense)
         if not holding:
             self._memory[:] = np.nan
-        elif self.position is not None and self._strays(self.position).size == 0:
-            self._memory[:] = self._rest_pose(self.position)
+        elif self.measured is not None and not self.strays():
+            self._memory[:] = self._rest_pose(self.measured)
 
     def close(self) -> None:
         if self._driver:
@@ -108,7 +121,7 @@ class Device:
         self.replies += 1
         try:
             sample = self._calibrated(self.driver.sense())
-            self._judge(sample, time.monotonic() - self.sensed_at)
+            self._plausibility.judge(sample.values, self.sample.values, start - self.sensed_at)
         except BadReply:
             self.bad_replies += 1
             link.patience = max(link.patience, min(2 * link.patience, PATIENCE[1]))
@@ -122,33 +135,13 @@ class Device:
             self._memory[:] = np.nan
 
     def _calibrated(self, sample: Sample) -> Sample:
-        gain, values = self.robot.gain, dict(sample.values)
-        if "position" in values:
-            values["position"] = gain * (values["position"] - self.robot.zero)
-        for name, factor in (("velocity", gain), ("load", np.sign(gain))):
+        robot, values = self.robot, dict(sample.values)
+        if (own := values.pop(robot.mechanism.measured, None)) is not None:
+            values = {robot.mechanism.readings[0]: robot.gain * (own - robot.zero), **values}
+        for name, factor in (("velocity", robot.gain), ("load", np.sign(robot.gain))):
             if name in values:
                 values[name] = factor * values[name]
         return Sample(values, sample.faults, sample.limp)
-
-    def _judge(self, sample: Sample, elapsed: float) -> None:
-        """Refuse what a checksum let through but physics rules out."""
-        for name, (low, high) in POSSIBLE.items():
-            if name in sample.values and not all(low <= x <= high for x in sample.values[name]):
-                raise BadReply(f"an impossible {name} was read")
-
-        def jump(before: Sample) -> str | None:
-            for name, (step, rate) in JUMPS.items():
-                if name in before.values:
-                    change = np.abs(sample.values[name] - before.values[name]).max()
-                    if not change <= step + rate * elapsed:
-                        return name
-            return None
-
-        # A jump is real if the next reading repeats it.
-        doubted, self._doubted = self._doubted, None
-        if (jumped := jump(self.sample)) and (doubted is None or jump(doubted)):
-            self._doubted = sample
-            raise BadReply(f"the {jumped} jumped further than a servo's can")
 
     def obstacles(self) -> list[str]:
         """Why the robot may not be given power."""
@@ -157,14 +150,24 @@ class Device:
             found.append("the joints are not calibrated: run `rollyard robot calibrate`")
         elif robot.park is None:
             found.append("it has no `park` pose: run `rollyard robot calibrate`")
-        elif self.position is not None:
-            low, high = self.envelope.low, self.envelope.high
-            found += [
-                f"{robot.joints[i]} is at {self.position[i]:.2f} rad, outside its limits of "
-                f"{low[i]:.2f} to {high[i]:.2f}: move it inside them by hand"
-                for i in self._strays(self.position)
-            ]
+        else:
+            advice = (
+                "check its valves" if robot.mechanism.lets_go else "move it inside them by hand"
+            )
+            found += [f"{stray}: {advice}" for stray in self.strays()]
         return found + self.overheated(robot.file.limits.temperature)
+
+    def strays(self) -> list[str]:
+        """The joints that are further outside their limits than sag or overshoot explains."""
+        if (measured := self.measured) is None:
+            return []
+        robot, envelope, show = self.robot, self.envelope, self.robot.mechanism.show
+        outside = np.abs(envelope.clip(measured) - measured) > RECOVERY * robot.mechanism.span
+        return [
+            f"{robot.joints[i]} is at {show(measured[i])}, outside its limits of "
+            f"{show(envelope.low[i])} to {show(envelope.high[i])}"
+            for i in np.flatnonzero(outside)
+        ]
 
     def overheated(self, limit: float) -> list[str]:
         degrees = self.sample.values.get("temperature", np.empty(0))
@@ -178,9 +181,9 @@ class Device:
         """Hold the present pose. Without feedback that is the park pose, on a person's word."""
         if obstacles := self.obstacles():
             raise Fault("; ".join(obstacles))
-        if self.position is None and self.target is not None:
+        if self.measured is None and self.target is not None:
             return
-        pose = self.robot.park if self.position is None else self._rest_pose(self.position)
+        pose = self.robot.park if self.measured is None else self._rest_pose(self.measured)
         assert pose is not None
         self._memory[:] = pose = self.envelope.clip(pose)
         self._unhurried().power_on(self._own(pose), self._own_speed(self.envelope.homing_speed))
@@ -193,7 +196,7 @@ class Device:
         The result sends that step and returns it, quickly enough to be called on the dot.
         """
         if (target := self.target) is None:
-            raise Fault("the servos have no power")
+            raise Fault("it has no power")
         pose = envelope.step(target, wanted, speed * seconds)
         own, own_speed = self._own(pose), self._own_speed(speed)
 
@@ -204,17 +207,25 @@ class Device:
 
         return send
 
-    def hold(self) -> None:
+    def secure(self) -> None:
+        """Go to the safe state, as far as the link allows."""
+        with suppress(Disconnected):
+            if self.robot.mechanism.lets_go:
+                self.driver.power_off()
+                self._memory[:] = np.nan
+            else:
+                self._hold()
+
+    def _hold(self) -> None:
         """Stop where the arm is, which also ends any pushing against an obstacle."""
         if (pose := self.target) is None:
             return
-        if self.position is not None and time.monotonic() - self.sensed_at < 0.15:
-            if self._strays(self.position).size:
+        if self.measured is not None and time.monotonic() - self.sensed_at < 0.15:
+            if self.strays():
                 return
-            pose = self._rest_pose(self.position)
+            pose = self._rest_pose(self.measured)
         self._memory[:] = pose
-        with suppress(Disconnected):
-            self.driver.hold(self._own(pose), self._own_speed(self.envelope.homing_speed))
+        self.driver.hold(self._own(pose), self._own_speed(self.envelope.homing_speed))
 
     def power_off(self) -> None:
         # Forgotten first: after this, even a failed attempt must not be followed by a goal.
@@ -224,12 +235,9 @@ class Device:
     def _rest_pose(self, position: Array) -> Array:
         """The measured pose, unless it has sagged past a limit that the nearby target keeps."""
         pose, target = self.envelope.clip(position), self.target
-        if target is None or np.abs(target - pose).max() > self.envelope.limits.following_error:
+        if target is None or np.abs(target - pose).max() > self.envelope.following_error:
             return pose
         return pose if self.envelope.allows(pose) else target
-
-    def _strays(self, position: Array) -> Array:
-        return np.flatnonzero(np.abs(self.envelope.clip(position) - position) > RECOVERY)
 
     def _own(self, pose: Array) -> Array:
         return np.asarray(pose / self.robot.gain + self.robot.zero)

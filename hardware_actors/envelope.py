@@ -1,7 +1,10 @@
-"""The poses that a robot may be sent to, and the ways from one to another."""
+"""The poses that a robot may be sent to, and the ways from one to another.
+
+A pose is one command for each joint: angles, tendon pulls or pressures.
+"""
 
 import itertools
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,19 +14,18 @@ from ..tracking.errors import UserError, unknown
 from .faults import Fault
 from .settings import Limits, RunLimits
 
-JOINT_MARGIN = 0.02
-"""Keeps targets off the end stops, and inside the limits once a servo has rounded them."""
 SPACE_MARGIN = 0.002
-"""The same rounding, at the end of an arm, in metres."""
+"""What a servo's rounding amounts to at the end of an arm, in metres."""
 _SHORTER = np.array([0.0, 1.0, 0.5, 0.25])[:, None]
 
 
 def tightened(limits: Limits, wanted: RunLimits) -> Limits:
     """The robot file's limits with a run's on top. Asking for more room is an error."""
     result = limits.model_copy(deep=True)
-    for key in ("speed", "load", "temperature"):
-        if (value := getattr(wanted, key)) is not None:
-            _refuse_if(value > getattr(limits, key), key, value, getattr(limits, key))
+    for key, value in wanted:
+        if isinstance(value, float | int):
+            allowed = getattr(limits, key)
+            _refuse_if(allowed is not None and value > allowed, key, value, allowed)
             setattr(result, key, value)
     boxes = {"joints": result.joints, "workspace": vars(result.workspace)}
     for group, spans in (("joints", wanted.joints), ("workspace", vars(wanted.workspace))):
@@ -43,28 +45,100 @@ def _refuse_if(looser: bool, key: str, value: object, allowed: object) -> None:
         )
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """What a mechanism makes of its limits, in the units of its commands."""
+
+    low: Array
+    high: Array
+    margin: float
+    """Keeps targets off the end stops, and inside the limits once a device has rounded them."""
+    speed: float
+    homing_speed: float
+    following_error: float
+
+
 class Envelope:
-    """Joint, speed, workspace and self-collision limits."""
+    """Each joint's range, and how fast it may change."""
 
     def __init__(
-        self, skeleton: Skeleton, joints: list[str], limits: Limits, travel: Array | None = None
+        self, joints: list[str], limits: Limits, bounds: Bounds, travel: Array | None = None
     ) -> None:
-        """`travel` is the `[2, joint]` range that the servos themselves allow."""
-        self.limits, self.travel, self._skeleton = limits, travel, skeleton
-        self.speed, self.homing_speed = limits.speed, min(limits.homing_speed, limits.speed)
-        low, high = skeleton.low.copy(), skeleton.high.copy()
+        """`travel` is the `[2, joint]` range that the device itself allows."""
+        self.limits, self.travel = limits, travel
+        self.speed, self.homing_speed = bounds.speed, min(bounds.homing_speed, bounds.speed)
+        self.following_error = bounds.following_error
+        low, high = bounds.low.copy(), bounds.high.copy()
         for name, span in limits.joints.items():
             if name not in joints:
                 raise unknown("joint", name, joints)
-            if max(map(abs, span)) > 2 * math.pi:
-                raise UserError(f"limits.joints.{name}: should be in radians (got {list(span)})")
             i = joints.index(name)
             low[i], high[i] = max(low[i], span[0]), min(high[i], span[1])
         if travel is not None:
             low, high = np.maximum(low, travel[0]), np.minimum(high, travel[1])
-        self.low, self.high = low + JOINT_MARGIN, high - JOINT_MARGIN
+        self.low, self.high = low + bounds.margin, high - bounds.margin
         for i in np.flatnonzero(self.low > self.high).tolist():
             raise UserError(f"the limits and calibration leave {joints[i]} no room to move")
+
+    def excess(self, poses: Array, room: float = 0.0) -> Array:
+        """How far each pose breaks each limit: `[pose, limit]`, zero where it does not.
+
+        The table and the workspace's walls, where known, count as `room` metres closer.
+        """
+        return np.asarray(np.maximum(self.low - poses, poses - self.high).clip(min=0))
+
+    def allows(self, pose: Array) -> bool:
+        return not self.excess(pose[None]).any()
+
+    def clip(self, pose: Array) -> Array:
+        return np.asarray(np.clip(pose, self.low, self.high))
+
+    def step(self, start: Array, wanted: Array, reach: float) -> Array:
+        """As much of the move to `wanted` as is allowed. From outside, only ways back in are.
+
+        No joint moves further than `reach`.
+        """
+        low, high = np.minimum(self.low, start), np.maximum(self.high, start)
+        move = np.clip(np.clip(wanted, low, high) - start, -reach, reach)
+        # Clipped again, since a rounding error beyond a limit would forfeit half the step.
+        poses = np.clip(start + _SHORTER * move, low, high)
+        excess = self.excess(poses)
+        allowed = np.flatnonzero((excess <= excess[0] + 1e-12).all(axis=1))
+        pose: Array = poses[allowed[min(1, len(allowed) - 1)]]
+        return pose
+
+    def route(self, start: Array, end: Array, seconds: float) -> Array:
+        """Poses that lead to `end` at the homing speed, one for every `seconds`."""
+        one_by_one = np.tri(len(start), dtype=bool)
+        for corners in (
+            [end],
+            [self.clip(np.zeros_like(start)), end],
+            np.where(one_by_one, end, start),
+            np.where(one_by_one.T[::-1], end, start),
+        ):
+            legs = [
+                np.linspace(a, b, 2 + int(np.abs(b - a).max() / (self.homing_speed * seconds)))[1:]
+                for a, b in itertools.pairwise([start, *corners])
+            ]
+            poses = np.concatenate([[start], *legs])
+            if (np.diff(self.excess(poses), axis=0) <= 1e-12).all():
+                return poses
+        raise Fault(f"no way to the pose {end.round(2).tolist()} stays inside the limits")
+
+
+class ArmEnvelope(Envelope):
+    """Also the table, the workspace and self-collision, for an arm whose links are known."""
+
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        joints: list[str],
+        limits: Limits,
+        bounds: Bounds,
+        travel: Array | None = None,
+    ) -> None:
+        super().__init__(joints, limits, bounds, travel)
+        self._skeleton = skeleton
         box = np.array([span or (-1e3, 1e3) for span in vars(limits.workspace).values()]).T
         box[0, 2] = max(box[0, 2], limits.floor)
         self._box = box + np.array([[SPACE_MARGIN], [-SPACE_MARGIN]])
@@ -92,50 +166,9 @@ class Envelope:
         return segment_distance(*(points[:, ends] for ends in self._pairs))
 
     def excess(self, poses: Array, room: float = 0.0) -> Array:
-        """How far each pose breaks each limit: `[pose, limit]`, zero where it does not.
-
-        The table and the workspace's walls count as `room` metres closer.
-        """
         points = self._skeleton.points(poses)
         moving = points[:, self._moving]
         outside = room + np.maximum(self._box[0] - moving, moving - self._box[1])
-        outside = outside.max(axis=1, initial=0)
         close = self._clearance - self._gaps(points)
-        beyond = np.maximum(self.low - poses, poses - self.high)
-        return np.asarray(np.concatenate([outside, close, beyond], axis=1).clip(min=0))
-
-    def allows(self, pose: Array) -> bool:
-        return not self.excess(pose[None]).any()
-
-    def clip(self, pose: Array) -> Array:
-        return np.asarray(np.clip(pose, self.low, self.high))
-
-    def step(self, start: Array, wanted: Array, reach: float) -> Array:
-        """As much of the move to `wanted` as is allowed. From outside, only ways back in are.
-
-        No joint moves further than `reach`.
-        """
-        wanted = np.clip(wanted, np.minimum(self.low, start), np.maximum(self.high, start))
-        poses = start + _SHORTER * np.clip(wanted - start, -reach, reach)
-        excess = self.excess(poses)
-        allowed = np.flatnonzero((excess <= excess[0] + 1e-12).all(axis=1))
-        pose: Array = poses[allowed[min(1, len(allowed) - 1)]]
-        return pose
-
-    def route(self, start: Array, end: Array, seconds: float) -> Array:
-        """Poses that lead to `end` at the homing speed, one for every `seconds`."""
-        one_by_one = np.tri(len(start), dtype=bool)
-        for corners in (
-            [end],
-            [self.clip(np.zeros_like(start)), end],
-            np.where(one_by_one, end, start),
-            np.where(one_by_one.T[::-1], end, start),
-        ):
-            legs = [
-                np.linspace(a, b, 2 + int(np.abs(b - a).max() / (self.homing_speed * seconds)))[1:]
-                for a, b in itertools.pairwise([start, *corners])
-            ]
-            poses = np.concatenate([[start], *legs])
-            if (np.diff(self.excess(poses), axis=0) <= 1e-12).all():
-                return poses
-        raise Fault(f"no way to the pose {end.round(2).tolist()} stays inside the limits")
+        parts = [outside.max(axis=1, initial=0), close, super().excess(poses)]
+        return np.asarray(np.concatenate(parts, axis=1).clip(min=0))

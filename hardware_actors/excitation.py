@@ -4,6 +4,7 @@ It is a chain of bouts. Each blends from one pose to a distant or nearby one, un
 sines that fades in and out, so speed and acceleration are continuous throughout.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,20 +54,21 @@ def excitation(robot: Named | Robot, seconds: float, dt: float, seed: int = 0) -
     places = places[_suitable(robot, places)]
     if not len(places):
         raise UserError(f"the limits and the camera's view leave {robot.name} no room to move")
-    visited = [places[np.linalg.norm((places - middle) / half, axis=1).argmin()]]
-    path, steps = [visited[0][None]], max(round(seconds / dt), 1)
-    while sum(map(len, path)) < steps:
-        bout = BOUTS[(len(visited) - 1) % len(BOUTS)]
-        novelty = np.linalg.norm((places[:, None] - visited) / half, axis=2).min(axis=1)
-        poses = _bout(robot, bout, visited[-1], places[np.argsort(-novelty)], dt, rng)
-        path += [poses, np.tile(poses[-1], (round(bout.rest / dt), 1))]
-        visited.append(poses[-1])
+    # Far apart means at the tip, where that is known. Otherwise only corners would be visited.
+    marks = robot.skeleton.tip if robot.skeleton else lambda poses: poses / half
+    path = [places[None, np.linalg.norm((places - middle) / half, axis=1).argmin()]]
+    novelty, bouts = np.full(len(places), np.inf), itertools.cycle(BOUTS)
+    while sum(map(len, path)) < (steps := max(round(seconds / dt), 1)):
+        bout, here = next(bouts), path[-1][-1:]
+        novelty = np.minimum(novelty, np.linalg.norm(marks(places) - marks(here), axis=1))
+        poses = _bout(robot, bout, here[0], places[np.argsort(-novelty)], dt, rng)
+        path.append(np.pad(poses, ((0, round(bout.rest / dt)), (0, 0)), "edge"))
     return np.concatenate(path)[:steps]
 
 
 def _suitable(robot: Robot, poses: Array) -> Array:
-    inside: Array = ~robot.envelope.excess(poses, ROOM).any(axis=1)
-    return inside & robot.in_view(poses)
+    inside = ~robot.envelope.excess(poses, ROOM).any(axis=1)
+    return np.asarray(inside & robot.in_view(poses))
 
 
 def _bout(
@@ -78,11 +80,11 @@ def _bout(
     blend, fade = share**3 * (10 - 15 * share + 6 * share**2), np.sin(np.pi * share) ** 2
     reach = bout.pace * robot.envelope.speed * dt
     # Several samples to a cycle, whatever the control rate.
-    band = np.log(np.minimum(bout.band, 0.2 / dt))
+    slowest, fastest = np.log(np.minimum(bout.band, 0.2 / dt))
     for attempt in range(TRIES):
         way = bout.stride * (ends[attempt % len(ends)] - start)
         way /= max(np.abs(way).max() * np.diff(blend, axis=0).max() / (0.7 * reach), 1)
-        rates = 2 * np.pi * np.exp(rng.uniform(*band, (SINES, 1, len(start))))
+        rates = 2 * np.pi * np.exp(rng.uniform(slowest, fastest, (SINES, 1, len(start))))
         phases = rng.uniform(0, 2 * np.pi, rates.shape)
         waves = fade * (np.sin(rates * times[:, None] + phases) / rates).sum(axis=0)
         spare = reach - np.abs(np.diff(blend * way, axis=0))

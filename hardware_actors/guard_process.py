@@ -1,8 +1,8 @@
 """The process around a guard: detached from whoever starts it, with a twin that takes over."""
 
 import fcntl
-import gc
 import json
+import math
 import mmap
 import os
 import select
@@ -13,7 +13,6 @@ import sys
 import time
 import traceback
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +20,19 @@ import numpy as np
 
 from ..envs.body import Array
 from ..tracking.errors import UserError
-from .client import PROTOCOL, encode, runtime_path
+from .client import encode, runtime_path
 from .device import Device
 from .emulators.launch import emulator
-from .faults import Disconnected, Fault
-from .guard import Answer, Guard, Reply
-from .processes import find_process, helper_environment, is_alive, keep_time
+from .faults import Fault
+from .guard import Guard
+from .processes import helper_environment
 from .robot import Robot
+from .server import Server
 from .settings import EMULATED, RobotFile
 
 TAKEOVERS = 5
-LONGEST_REQUEST = 1 << 16
+CONNECTING = 3
+"""Attempts to reach a robot whose guard has died."""
 
 
 def start_guard(file: RobotFile, owner: dict[str, Any] | None = None) -> None:
@@ -52,129 +53,50 @@ def start_guard(file: RobotFile, owner: dict[str, Any] | None = None) -> None:
         raise UserError(f"{file.name}: {problem}")
 
 
-class Server:
-    """Carries requests, as lines of JSON, to a guard. No client can make it wait."""
-
-    def __init__(self, guard: Guard, listener: socket.socket, owner: Any) -> None:
-        self._guard, self._listener = guard, listener
-        self._owner = owner and find_process(owner)
-        self._buffers: dict[socket.socket, bytes] = {}
-        self._holder: socket.socket | None = None
-        self._scheduling = keep_time()
-
-    def run(self) -> None:
-        gc.freeze()
-        guard = self._guard
-        while not guard.finished and (not self._owner or is_alive(self._owner)):
-            wait = max(guard.advance() - time.monotonic(), 0)
-            for client in select.select([self._listener, *self._buffers], [], [], wait)[0]:
-                if client is self._listener:
-                    accepted, _ = self._listener.accept()
-                    accepted.setblocking(False)
-                    self._buffers[accepted] = b""
-                elif client in self._buffers:
-                    self._receive(client)
-
-    def _receive(self, client: socket.socket) -> None:
-        data = b""
-        with suppress(OSError):
-            data = client.recv(LONGEST_REQUEST)
-        *lines, self._buffers[client] = (self._buffers[client] + data).split(b"\n")
-        for line in lines:
-            self._serve(client, line)
-        if not data or len(self._buffers[client]) > LONGEST_REQUEST:
-            del self._buffers[client]
-            client.close()
-            if self._holds(client):
-                self._guard.stop("the process that commanded it died")
-                self._end_lease()
-
-    def _serve(self, client: socket.socket, line: bytes) -> None:
-        answer: Answer = partial(_answer, client, None)
-        try:
-            request = json.loads(line)
-            answer = partial(_answer, client, request.pop("id", None))
-            if (reply := self._dispatch(client, answer, request.pop("op"), request)) is not None:
-                answer(reply)
-        except (Fault, UserError) as error:
-            if isinstance(error, Disconnected):
-                self._guard.device.close()
-            answer(error)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            if self._holds(client):
-                self._guard.stop(f"it was sent a malformed request ({error})")
-            answer(Fault(f"malformed request: {error!r}"))
-
-    def _dispatch(
-        self, client: socket.socket, answer: Answer, op: str, arguments: dict[str, Any]
-    ) -> Reply | None:
-        """The reply, or nothing if the guard gives it later."""
-        guard = self._guard
-        if op == "status":
-            about = {"protocol": PROTOCOL, "pid": os.getpid(), "scheduling": self._scheduling}
-            return guard.status() | about | {"file": guard.robot.file.model_dump()}
-        if op == "release":
-            guard.release(answer, **arguments)
-            return None
-        if op in ("stop", "arm", "ready"):
-            getattr(guard, op)(**arguments)
-        elif op == "quit":
-            guard.finished = True
-        elif op == "lease":
-            guard.grant(**arguments)
-            self._holder = client
-        elif client is not self._holder or guard.lease is None:
-            raise Fault(f"{guard.robot.name} is not leased to this process")
-        elif op in ("step", "home", "ask"):
-            getattr(guard, op)(answer, **arguments)
-            return None
-        elif op == "abort":
-            guard.stop(**arguments)
-        elif op == "beat":
-            guard.lease.beaten_at = time.monotonic()
-        else:
-            {"pause": guard.pause, "end": self._end_lease}[op]()
-        return {}
-
-    def _holds(self, client: socket.socket) -> bool:
-        return client is self._holder and self._guard.lease is not None
-
-    def _end_lease(self) -> None:
-        self._guard.end_lease()
-        self._holder = None
+def _shared(size: int) -> Array:
+    """Numbers that a forked child and its parent both see."""
+    return np.frombuffer(mmap.mmap(-1, 8 * size))
 
 
-def _answer(client: socket.socket, number: int | None, outcome: Reply | Exception) -> None:
-    if number is None:
-        return
-    if isinstance(outcome, Exception):
-        outcome = {"error": str(outcome), "mistake": isinstance(outcome, UserError)}
-    # A client that has stopped reading gets no more replies, and so misses its deadline.
-    with suppress(OSError):
-        client.sendall(encode({"id": number, **outcome}))
+def _take_over(device: Device) -> None:
+    for _ in range(CONNECTING):
+        with suppress(Fault):
+            device.connect(patience=0, securing=True)
+            return device.secure()
+    return None
 
 
-def _guard(device: Device, listener: socket.socket, owner: Any, takeover: bool) -> None:
-    """The life of a forked child, which never returns."""
+def _guard(device: Device, listener: socket.socket, owner: Any, due: Array, reason: str) -> None:
+    """The life of a forked child, which never returns. With a `reason` it takes over."""
     status = 1
     try:
-        guard = Guard(device, "its guard was killed") if takeover else Guard(device)
-        if takeover:
-            with suppress(Fault):
-                device.connect(patience=0)
-                device.hold()
+        if reason:
+            _take_over(device)
+        guard = Guard(device, reason) if reason else Guard(device)
 
         def end(*_: object) -> None:
             guard.finished = True
 
         signal.signal(signal.SIGTERM, end)
-        Server(guard, listener, owner).run()
+        Server(guard, listener, owner, lambda seconds: due.fill(time.monotonic() + seconds)).run()
         guard.stop("its guard was told to end")
         status = 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _outlive(child: int, lifeline: int, due: Array) -> str:
+    """Wait for a guard's end, and end one that hangs. Says what went wrong, if anything did."""
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(child, signal.SIGTERM))
+    reason = "its guard was killed"
+    while not select.select([lifeline], [], [], 0.1)[0]:
+        if time.monotonic() > due[0]:
+            os.kill(child, signal.SIGKILL)
+            reason = "its guard hung"
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return reason if os.waitpid(child, 0)[1] else ""
 
 
 def _supervise(robot: Robot, owner: Any, stack: ExitStack, started: Any) -> None:
@@ -190,7 +112,7 @@ def _supervise(robot: Robot, owner: Any, stack: ExitStack, started: Any) -> None
     if port == EMULATED:
         port = str(runtime_path(robot.name, "port"))
         stack.enter_context(emulator(robot.file, port))
-    memory: Array = np.frombuffer(mmap.mmap(-1, 8 * len(robot.joints)))
+    memory, due, reason = _shared(len(robot.joints)), _shared(1), ""
     memory[:] = np.nan
     device = Device(robot, port, memory)
     device.connect()
@@ -200,14 +122,20 @@ def _supervise(robot: Robot, owner: Any, stack: ExitStack, started: Any) -> None
     stack.callback(address.unlink, missing_ok=True)
     started.write("null")
     started.close()
-    for attempt in range(1 + TAKEOVERS):
+    for _ in range(1 + TAKEOVERS):
+        due[0], (lifeline, held) = math.inf, os.pipe()
         if not (child := os.fork()):
-            _guard(device, listener, owner, takeover=attempt > 0)
+            _guard(device, listener, owner, due, reason)
         # The child has the port now, and this process must not keep it locked.
         device.close()
-        signal.signal(signal.SIGTERM, lambda *_, pid=child: os.kill(pid, signal.SIGTERM))
-        if os.waitpid(child, 0)[1] == 0:
-            break
+        os.close(held)
+        reason = _outlive(child, lifeline, due)
+        os.close(lifeline)
+        if not reason:
+            return
+        # A person may have armed it, and then it does not end with whoever started it.
+        owner = owner if robot.file.port == EMULATED or np.isnan(memory).any() else None
+    _take_over(device)
 
 
 def main() -> None:

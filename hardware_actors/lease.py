@@ -7,19 +7,15 @@ from typing import Any
 from .envelope import Envelope
 from .processes import find_process, is_alive, is_running
 
-COMMAND_DEADLINE = 0.2
-"""In seconds. Half of this gave false trips on a loaded machine."""
 HEARTBEAT_DEADLINE = 1.5
 
 
 @dataclass
 class Lease:
     holder: str
-    period: float
     envelope: Envelope
     trainer: dict[str, Any] | None
     """The process that the lease serves, if it is not the one that sends the commands."""
-    command_due: float = math.inf
     beaten_at: float = math.inf
     """Heartbeats are due from the first one, or the first motion, on."""
 
@@ -34,8 +30,6 @@ class Lease:
 
     def lapse(self, now: float) -> str | None:
         """Why the robot has to stop, if it does."""
-        if now > self.command_due:
-            return f"no command came for {1000 * COMMAND_DEADLINE:.0f} ms"
         if self.process:
             return None if is_running(self.process) else "the trainer died or was suspended"
         if self.trainer and now > self.beaten_at + HEARTBEAT_DEADLINE:

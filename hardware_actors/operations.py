@@ -8,7 +8,7 @@ from typing import Any
 
 from ..tracking.errors import UserError
 from .client import PROTOCOL, Client, guards
-from .emulators.launch import emulated_robot, with_emulated_camera
+from .emulators.launch import emulated_robot, with_emulated_sensors
 from .faults import Disconnected, Fault
 from .guard_process import start_guard
 from .processes import this_process
@@ -37,7 +37,7 @@ def find_robot(robot: Named, copy: int = 0) -> RobotFile:
     if kind == EMULATED and model:
         return emulated_robot(model, f"{EMULATED}-{os.getpid()}-{copy}")
     if isinstance(robot, Path) or is_file(robot):
-        return with_emulated_camera(read_robot_file(robot))
+        return with_emulated_sensors(read_robot_file(robot))
     if status := guard_status(robot):
         return RobotFile(**status["file"])
     running = ", ".join(status["name"] for status in statuses()) or "none"
@@ -113,6 +113,9 @@ def release(robot: Named, *, force: bool = False) -> str:
         except Fault as fault:
             advice = "" if force else ". If it cannot park, hold the arm and add --force"
             raise Fault(f"{fault}{advice}") from None
+        except KeyboardInterrupt:
+            guard.notify("stop", reason="its parking was interrupted")
+            raise
         guard.wait_until_closed()
     return file.name
 
@@ -139,7 +142,9 @@ def require_armed(file: RobotFile) -> None:
 
 @contextmanager
 def guarded(file: RobotFile, moving: bool = True) -> Iterator[None]:
-    """Have a guard for the robot. One that is started here ends here, or with this process."""
+    """Have a guard for the robot. One that is started here ends here, or with this process,
+    unless a person arms the robot meanwhile.
+    """
     if moving:
         require_armed(file)
     if not ensure_guard(file, this_process()):
@@ -148,9 +153,9 @@ def guarded(file: RobotFile, moving: bool = True) -> Iterator[None]:
     with Client.to_guard(file.name) as guard:
         try:
             if moving and file.port == EMULATED:
-                guard.request("arm", parked=True)
+                guard.request("arm", 30, parked=True)
             yield
         finally:
             with suppress(Disconnected):
-                guard.request("quit")
-                guard.wait_until_closed()
+                if guard.request("quit")["ended"]:
+                    guard.wait_until_closed()

@@ -40,7 +40,8 @@ def is_alive(process: psutil.Process) -> bool:
 
 def is_running(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED)
+        halted = psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP
+        return process.status() not in halted
     return False
 
 

@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from ..envs.body import Array
-from ..envs.kinematics import Skeleton, rotation
+from ..envs.kinematics import rotation
 from ..envs.recipe import import_user_object
 from ..tracking.errors import UserError, unknown
 from .drivers.base import Model
-from .drivers.dynamixel import DYNAMIXEL
+from .drivers.ctrlp import CTRL_P
+from .drivers.dynamixel import DYNAMIXEL, TENDON
 from .drivers.feetech import SO101
 from .drivers.link import BITS_PER_BYTE
 from .drivers.ssc32 import AL5B
 from .envelope import Envelope, tightened
-from .settings import JointCalibration, RobotFile, RunLimits
+from .settings import JointCalibration, Limits, RobotFile, RunLimits
 
-MODELS = {"al5b": AL5B, "so101": SO101, "dynamixel": DYNAMIXEL}
+MODELS = {"al5b": AL5B, "so101": SO101, "dynamixel": DYNAMIXEL, "tendon": TENDON, "ctrlp": CTRL_P}
 SLOWEST_RATE = 10
 """In Hz. A slower loop could not be told from a hung one within the guard's deadline."""
 WIRE_SHARE = 0.9
@@ -40,48 +41,47 @@ class Robot:
         self.file, self.name = file, file.name
         self.model = model = find_model(file.model, Path(file.directory))
         self.baud, self.feedback = file.baud or model.baud, model.driver.feedback
-        if model.joints and (strays := file.joints.keys() - model.joints) and not file.urdf:
-            raise unknown("joint", min(strays), model.joints)
-        self.servos = file.joints if file.urdf and file.joints else model.joints | file.joints
-        urdf = file.urdf or model.urdf
-        if not urdf or not self.servos:
-            raise UserError(f"a {file.model} robot needs `urdf`, and `joints` with each servo's ID")
-        if len(set(self.servos.values())) < len(self.servos):
-            raise UserError(f"joints: two joints have the same ID (got {self.servos})")
-        self.urdf, self.joints = Path(urdf), list(self.servos)
-        self.skeleton = Skeleton(self.urdf, self.joints, file.tip or model.tip)
-        self.columns(list(file.calibration.joints))
+        self.mechanism = mechanism = model.mechanism(model, file)
+        self.servos, self.joints = mechanism.servos, mechanism.joints
+        self.skeleton = mechanism.skeleton
+        if (file.sensors.force or file.origin) and not self.skeleton:
+            raise UserError("`sensors.force` and `origin` need an arm with a URDF")
+        mechanism.columns([*file.calibration.joints, *file.origin])
         fits = [file.calibration.joints.get(name, JointCalibration()) for name in self.joints]
         self.zero = np.array([fit.zero for fit in fits])
-        self.gain = np.array([fit.sign * fit.scale for fit in fits])
-        if angles := model.park | file.park:
-            self.skeleton.rest = np.zeros(len(self.joints))
-            self.skeleton.rest[self.columns(list(angles))] = list(angles.values())
-        self.envelope = Envelope(self.skeleton, self.joints, file.limits)
-        self.park = None if self.skeleton.rest is None else self._park_pose(self.skeleton.rest)
-        self.sensors = {
-            "command",
-            *(("position", "velocity", "load", "tip") if self.feedback else ()),
-        }
+        self.gain = mechanism.scale * np.array([fit.sign * fit.scale for fit in fits])
+        self._refuse_idle(file.limits, Limits(), "limits")
+        self.envelope = self.envelope_for(RunLimits())
+        self.park = None if mechanism.rest is None else self._park_pose(mechanism.rest)
+        if file.origin and not self.envelope.allows(mechanism.pose(file.origin)):
+            raise UserError(f"origin: the pose {file.origin} is outside the limits")
+        self.sensors = {"command", *(mechanism.readings if self.feedback else ())}
         if file.sensors.camera and file.calibration.camera:
             self.sensors.add("tip")
+        if file.sensors.force:
+            self.sensors.add("force")
         if file.rate:
             self.check_rate(file.rate)
 
-    def columns(self, joints: list[str]) -> list[int]:
-        for name in joints:
-            if name not in self.joints:
-                raise unknown("joint", name, self.joints)
-        return [self.joints.index(name) for name in joints]
+    def _refuse_idle(self, limits: RunLimits, defaults: RunLimits, section: str) -> None:
+        """A limit that silently did nothing would be worse than a refusal."""
+        usable = ("joints", "hold_seconds", *self.mechanism.limit_keys)
+        usable += ("force", "torque") if self.file.sensors.force else ()
+        for key, value in limits:
+            if key not in usable and value != getattr(defaults, key):
+                raise UserError(
+                    f"{section}.{key}: {self.name} cannot enforce this. It has {', '.join(usable)}"
+                )
 
     def envelope_for(self, limits: RunLimits, travel: Array | None = None) -> Envelope:
         """With a run's limits on top, or a `UserError` if it cannot have them."""
-        return Envelope(self.skeleton, self.joints, tightened(self.file.limits, limits), travel)
+        self._refuse_idle(limits, RunLimits(), "robot_limits")
+        return self.mechanism.envelope(tightened(self.file.limits, limits), travel)
 
     def _park_pose(self, pose: Array) -> Array:
         # An arm rests against its end stops, a little beyond where it may be sent.
         near = self.envelope.clip(pose)
-        if np.abs(near - pose).max() > 0.1 or not self.envelope.allows(near):
+        if np.abs(near - pose).max() > 0.1 * self.mechanism.span or not self.envelope.allows(near):
             raise UserError(
                 f"park: the pose {self.named(pose)} is outside the limits. Widen them, or give a "
                 "`park` pose inside them in which the arm rests without power"
@@ -89,16 +89,17 @@ class Robot:
         return near
 
     def in_view(self, poses: Array) -> Array:
-        """Whether the marker is well inside a 4:3 picture in each pose. True without a camera."""
+        """Whether the marker is well inside a 4:3 picture in each pose. True if that is unknown."""
         camera, place = self.file.sensors.camera, self.file.calibration.camera
-        if not (camera and place):
+        if not (camera and place and self.skeleton):
             return np.ones(len(poses), bool)
         seen = (self.skeleton.tip(poses) - place.position) @ rotation(np.array(place.rotation))
         half = math.tan(math.radians(camera.field_of_view) / 2) * np.array([1, 0.75])
         return np.asarray((np.abs(seen[:, :2]) + 1.5 * camera.size < half * seen[:, 2:]).all(1))
 
     def named(self, values: Array) -> dict[str, float]:
-        return dict(zip(self.joints, values.round(3).tolist(), strict=True))
+        digits = 3 if self.mechanism.scale == 1 else 5
+        return dict(zip(self.joints, values.round(digits).tolist(), strict=True))
 
     def wire_seconds(self) -> tuple[float, float]:
         """How long the bytes of one reading, and of one command, take."""

@@ -1,8 +1,9 @@
 """The rollout loop on a robot: one step at a time, each of them recorded."""
 
 import gc
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,28 +13,23 @@ import numpy as np
 from ..algorithms.learner import Request
 from ..algorithms.policy import Extras, Policy
 from ..algorithms.rollout import Rollout
-from ..envs.body import Array
+from ..envs.body import Array, Body
 from ..envs.fragment import Fragment
 from ..envs.recipe import EnvRecipe
 from ..envs.recording import Journal, step_line
-from ..envs.task import Task, TaskEnv
 from ..tracking.errors import TrainingError
-from .body import RobotBody, require_fit
+from .body import RobotBody
 from .faults import LostSight
+from .fit import Setting
+from .fit import task_for as task_for
 from .processes import keep_time
 from .robot import Robot
+from .teleoperation import Pilot
 
 BLIND_EPISODES = 5
 """A robot stops after this many episodes in a row in which the camera lost the marker."""
 OVERRUN = 1.5
 """A step that takes this many periods is an overrun."""
-
-
-def task_for(robot: Robot, recipe: EnvRecipe) -> tuple[Task, list[str], float]:
-    """An environment's task, with the joints and period of the body that the robot replaces."""
-    with closing(recipe.make(1)) as simulated:
-        env = require_fit(robot, simulated)
-    return env.task, env.body.joints, env.body.dt
 
 
 @dataclass(frozen=True)
@@ -58,9 +54,15 @@ class _Finite:
 
 class RobotRollout:
     def __init__(
-        self, task: Task, body: RobotBody, source: str = "", seed: Sequence[int] = (0,)
+        self, setting: Setting, body: RobotBody, source: str = "", seed: Sequence[int] = (0,)
     ) -> None:
-        self.body, self.env = body, TaskEnv(task, body)
+        commanded: Body = body
+        if setting.stiffness is not None:
+            from .tool import ToolBody
+
+            commanded = ToolBody(body, setting.stiffness)
+        self.body, self.env = body, setting.env(setting.task, commanded)
+        self._rehearsed: set[type] = set()
         self.source = source or body.robot.name
         self._rollout = Rollout(self.env, seed, source=self.source)
         self.journal: Journal | None = None
@@ -71,8 +73,8 @@ class RobotRollout:
         cls, robot: Robot, recipe: EnvRecipe, source: str, seed: Sequence[int], **terms: Any
     ) -> Self:
         """Take the lease. `terms` are `RobotBody`'s `limits`, `trainer` and `holder`."""
-        task, joints, dt = task_for(robot, recipe)
-        return cls(task, RobotBody(robot, joints, dt, **terms), source, seed)
+        setting = task_for(robot, recipe)
+        return cls(setting, RobotBody(robot, setting.joints, setting.dt, **terms), source, seed)
 
     def record(self, path: Path, **about: Any) -> None:
         robot, actions = self.body.robot, self.env.actions
@@ -90,6 +92,7 @@ class RobotRollout:
         self, policy: Policy, version: int = 0, seeds: Sequence[int] | None = None
     ) -> Fragment | None:
         """One step, after a reset if one is due. Nothing if the camera lost the marker."""
+        self._rehearse(policy)
         request = Request(_Finite(policy), 1, seeds=seeds, version=version)
         try:
             step = self._rollout.run(request, restart=False)
@@ -111,6 +114,17 @@ class RobotRollout:
         self.overruns += raw["duration"] > OVERRUN * self.body.dt
         self._blind *= not step.episodes
         return step
+
+    def _rehearse(self, policy: Policy) -> None:
+        """A first call can compile or import for longer than the guard waits for a command."""
+        if type(policy) in self._rehearsed or isinstance(policy, Pilot):
+            return
+        self._rehearsed.add(type(policy))
+        layout = self.env.observations
+        obs = np.zeros((1, math.prod(layout.shape)), layout.dtype)
+        # No robot gives this observation, so a failure here says nothing.
+        with suppress(Exception), np.errstate(all="ignore"):
+            policy.act(obs, np.zeros((1, policy.state_size), np.float32), np.random.default_rng(0))
 
     def pause(self) -> None:
         """End the episode and hold, still armed."""

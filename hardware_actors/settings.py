@@ -1,4 +1,4 @@
-"""The schema of a robot file. Angles are in radians and lengths in metres."""
+"""The schema of a robot file. Angles are in radians, lengths in metres and pressures in pascals."""
 
 import re
 from pathlib import Path
@@ -49,6 +49,14 @@ class RunLimits(Settings):
     speed: Positive | None = None
     load: Share | None = None
     temperature: Positive | None = None
+    force: Positive | None = None
+    torque: Positive | None = None
+    pull: Positive | None = None
+    """How far any tendon may be wound in or paid out, in metres."""
+    pressure: Positive | None = None
+    """The most that any chamber is given, in Pa."""
+    pressure_rate: Positive | None = None
+    """How fast any chamber's target may change, in Pa/s."""
     joints: dict[str, Span] = {}
     """The travel of each named joint. It is never more than the model's and the servo's."""
     workspace: Workspace = Workspace()
@@ -61,6 +69,10 @@ class Limits(RunLimits):
     """The share of a servo's full effort that it may not keep up."""
     temperature: Annotated[float, Field(gt=0, le=80)] = 60
     """At this temperature, in degrees Celsius, the arm parks and powers down."""
+    force: Positive = 30
+    """The most that the force sensor may read, in N."""
+    torque: Positive = 3
+    """The same, in N m."""
     homing_speed: Annotated[float, Field(gt=0, le=2)] = 0.5
     """The speed of resets and of parking, in rad/s."""
     following_error: Positive = 0.4
@@ -69,8 +81,10 @@ class Limits(RunLimits):
     """The height below which no moving link goes."""
     clearance: NonNegative = 0.03
     """The least distance between the centre lines of links that are not neighbours."""
-    hold_seconds: Positive = 120
-    """How long an arm without thermometers holds a pose before it parks."""
+    pressure_error: Positive | None = None
+    """A chamber this far from its target leaks or is blocked. By default 40% of `pressure`."""
+    hold_seconds: Positive | None = None
+    """How long an idle robot without thermometers holds a pose: by default 120, or 10 with air."""
 
 
 class JointCalibration(Settings):
@@ -114,8 +128,22 @@ class Camera(Settings):
     """OpenCV's k1, k2, p1, p2 and k3."""
 
 
+class ForceSensor(Settings):
+    """A six-axis sensor between the wrist and the tool, on a serial port of its own."""
+
+    model: Literal["ft300"] = "ft300"
+    port: Annotated[str, Field(min_length=1)]
+    position: Vector = (0, 0, 0)
+    """Of the sensor, in the frame of the tip link."""
+    rotation: Vector = (0, 0, 0)
+    """Takes the sensor's axes to the tip link's, as axis times angle."""
+    zero: tuple[float, float, float, float, float, float] = (0, 0, 0, 0, 0, 0)
+    """What it reads when the tool touches nothing."""
+
+
 class Sensors(Settings):
     camera: Camera | None = None
+    force: ForceSensor | None = None
 
 
 class Physics(Settings):
@@ -142,6 +170,10 @@ class RobotFile(Settings):
     """The servo ID or channel of each joint of the URDF."""
     park: dict[str, float] = {}
     """A pose in which the arm rests without power."""
+    spool_radius: Annotated[float, Field(gt=0, le=0.1)] | None = None
+    """Of a tendon arm's spools."""
+    origin: dict[str, float] = {}
+    """For tasks that command the tool's pose: the joint angles at which that pose is zero."""
     reset: Literal["home", "operator"] = "home"
     """With `operator`, each episode waits until a person says that the scene is ready."""
     limits: Limits = Limits()
@@ -183,6 +215,8 @@ def read_robot_file(path: str | Path) -> RobotFile:
         file.urdf = beside(file.urdf)
     if (lerobot := file.calibration.lerobot) and lerobot.lower().endswith(".json"):
         file.calibration.lerobot = beside(lerobot)
+    if file.sensors.force:
+        file.sensors.force.port = beside(file.sensors.force.port)
     camera = file.sensors.camera
     if camera and isinstance(camera.source, str) and "://" not in camera.source:
         camera.source = int(camera.source) if camera.source.isdigit() else beside(camera.source)

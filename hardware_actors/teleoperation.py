@@ -1,6 +1,7 @@
 """Ways to steer a robot's joints for a recording, and the task that they steer in."""
 
 import itertools
+import math
 import os
 import select
 import sys
@@ -17,10 +18,11 @@ from gymnasium.spaces import Box
 from ..envs.body import Array, Readings
 from ..envs.task import Task
 from ..tracking.errors import UserError
+from .body import RobotBody
 from .device import Device
 from .excitation import excitation
 from .faults import BadReply
-from .guard import SILENCE
+from .motion import SILENCE
 from .robot import Robot
 
 RAISE, LOWER = "1234567890", "qwertyuiop"
@@ -89,7 +91,7 @@ class Keyboard(Pilot):
         # An arrow or function key sends an escape sequence, in which digits mean nothing.
         for i, (up, down) in enumerate(zip(RAISE[: len(targets)], LOWER, strict=False)):
             change[i] = ((up in typed) - (down in typed)) * ("\x1b" not in typed)
-        return targets + KEY_STEP * change
+        return targets + KEY_STEP * self.robot.mechanism.span * change
 
     def close(self) -> None:
         termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, self._terminal)
@@ -100,9 +102,11 @@ class Leader(Pilot):
 
     def __init__(self, robot: Robot, leader: Robot) -> None:
         super().__init__(robot)
-        if not (leader.feedback and set(robot.joints) <= set(leader.joints)):
+        alike = leader.mechanism.takes == robot.mechanism.takes
+        if not (leader.feedback and alike and set(robot.joints) <= set(leader.joints)):
             raise UserError(f"the leader has to sense the joints {', '.join(robot.joints)}")
-        self._device, self._columns = Device(leader, leader.file.port), leader.columns(robot.joints)
+        self._columns = leader.mechanism.columns(robot.joints)
+        self._device, self._silent_since = Device(leader, leader.file.port), math.inf
         self._device.connect()
         if not self._device.calibrated:
             self.close()
@@ -110,25 +114,43 @@ class Leader(Pilot):
 
     def start(self) -> Array:
         self._device.identify()
-        self._heard_at: float | None = None
         return self._pose()
 
     def _pose(self) -> Array:
-        return self._device.sample.values["position"][self._columns]
+        assert self._device.measured is not None
+        return self._device.measured[self._columns]
 
     def steer(self, targets: Array) -> Array:
-        self._heard_at = self._heard_at or time.monotonic()
         try:
             self._device.sense()
         except BadReply:
-            if time.monotonic() - self._heard_at > SILENCE:
+            self._silent_since = min(self._silent_since, time.monotonic())
+            if time.monotonic() - self._silent_since > SILENCE:
                 raise
             return targets
-        self._heard_at = time.monotonic()
+        self._silent_since = math.inf
         return self._pose()
 
     def close(self) -> None:
         self._device.close()
+
+
+class Demonstration(Pilot):
+    """Another pilot's targets as the actions of a task, so that a learner can use the steps."""
+
+    def __init__(self, pilot: Pilot, task: Task, body: RobotBody) -> None:
+        super().__init__(pilot.robot)
+        self._pilot, self._task, self._body = pilot, task, body
+
+    def steer(self, targets: Array) -> Array:
+        return self._pilot.steer(targets)
+
+    def act(self, obs: Array, state: Array, rng: Any) -> tuple[Array, Array, dict[str, Array]]:
+        body, space = self._body, self._task.action_space
+        wanted = self.steer(np.array(body.raw["command"]))
+        command = wanted[None, self.robot.mechanism.columns(body.joints)]
+        action = self._task.action_for(command, body.read())
+        return action.clip(space.low, space.high).astype(np.float32), state, {}
 
 
 class Steering(Task):
@@ -137,10 +159,12 @@ class Steering(Task):
     def __init__(self, pilot: Pilot, horizon: int) -> None:
         robot = pilot.robot
         self._pilot, self.horizon = pilot, horizon
-        self.sensors = tuple(name for name in ("position", "tip") if name in robot.sensors)
+        sensed = robot.mechanism.readings[0], "tip"
+        self.sensors = tuple(name for name in sensed if name in robot.sensors)
         size = len(robot.joints) * (1 + robot.feedback) + 3 * ("tip" in robot.sensors)
+        bounds = robot.mechanism.bounds(robot.file.limits)
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
-        self.action_space = Box(*np.array([robot.skeleton.low, robot.skeleton.high], np.float32))
+        self.action_space = Box(*np.array([bounds.low, bounds.high], np.float32))
 
     def reset(self, ids: Array, rngs: Sequence[np.random.Generator]) -> tuple[Array, None]:
         return self._pilot.start()[None], None

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,8 +13,10 @@ import numpy as np
 import psutil
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors import operations
-from rollyard.hardware_actors.client import Client
+from rollyard.hardware_actors.client import Client, stop
+from rollyard.hardware_actors.emulators.ctrlp import BURST, STUCK_OPEN
 from rollyard.hardware_actors.emulators.launch import control, emulated_robot, emulator
+from rollyard.hardware_actors.faults import Fault
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import RobotFile, read_robot_file
 from rollyard.tracking.files import to_yaml
@@ -41,7 +44,8 @@ class Rig(ExitStack):
         self.name = f"arm-{next(_numbers)}"
         self.link = Path(os.environ["ROLLYARD_RUNTIME_DIR"], f"tty{self.name}")
         data = emulated_robot(model, self.name, str(self.link)).model_dump(mode="json")
-        data |= ({} if camera else {"sensors": {}}) | keys
+        data["sensors"] |= {} if camera else {"camera": None}
+        data |= keys | {"limits": data["limits"] | keys.get("limits", {})}
         self.path = self.link.with_suffix(".yaml")
         self.path.write_text(to_yaml(data))
         self.file = read_robot_file(self.path)
@@ -81,6 +85,26 @@ class Rig(ExitStack):
     def rest(self):
         """A pose close to the park pose that the arm would fall from."""
         return (0.8 * self.robot.park).tolist()
+
+    def inflated(self, **terms):
+        """A lease within an episode, with every chamber at 60% of its limit."""
+        guard = self.lease(home=False, **terms)
+        self.held = [0.6 * self.file.limits.pressure] * len(self.robot.joints)
+        while self.position().min() < 0.9 * self.held[0]:
+            guard.request("step", command=self.held)
+        return guard
+
+    def seconds_to_vent(self, since):
+        """When the controller was told to vent. It must then empty, and stay so, disarmed."""
+        wait_for(lambda: self.position().max() < 0.02 * self.file.limits.pressure, 20)
+        wait_for(lambda: (status := self.status()) is None or not status["armed"], 20)
+        events = self.events(since, ["power"])
+        vented = max(event["time"] for event in events)
+        assert not any(self.powered()) and self.events(vented) == []
+        return vented - since
+
+    def signal_guard(self, number):
+        os.kill(self.status()["pid"], number)
 
     def kill_guard(self, twin=False):
         if status := self.status():
@@ -147,6 +171,65 @@ MISHAPS = {
     "an infinite action": lambda: np.inf,
     "a hung policy": lambda: time.sleep(0.6) or 1,
 }
+
+
+def _keep_stepping(act):
+    """A fault that strikes while commands keep coming."""
+
+    def strike(rig, guard):
+        act(rig)
+        with suppress(Fault):
+            for _ in range(200):
+                guard.request("step", command=rig.held)
+
+    return strike
+
+
+def _lose_the_order(rig, guard):
+    rig.bench("deafen", seconds=0.1)
+    guard.notify("abort", reason="its order to vent was lost")
+
+
+AIR_FAULTS = {
+    "a stop": (lambda rig, guard: stop([rig.name]), "a person stopped it"),
+    "a NaN command": (lambda rig, g: g.notify("step", command=[np.nan] * 6), "not one finite"),
+    "a malformed command": (lambda rig, g: g.notify("step", command="up"), "malformed"),
+    "no more commands": (lambda rig, guard: None, "no command came"),
+    "the commanding process dies": (lambda rig, guard: guard.close(), "commanded it died"),
+    "the pressure readings stop": (
+        _keep_stepping(lambda rig: rig.bench("spoil", script=["missing"] * 90)),
+        "sends no pressures",
+    ),
+    "a chamber bursts": (
+        _keep_stepping(lambda rig: rig.bench("fault", servo=1, bits=BURST)),
+        "chamber_2 is blocked or limp",
+    ),
+    "an inlet sticks open": (
+        _keep_stepping(lambda rig: rig.bench("fault", servo=1, bits=STUCK_OPEN)),
+        "chamber_2 is",
+    ),
+    "the controller resets": (_keep_stepping(lambda rig: rig.bench("power_cycle")), "no pressures"),
+    "the order to vent is lost for 0.1 s": (_lose_the_order, "was lost"),
+    "the guard is killed": (lambda rig, guard: rig.kill_guard(), "its guard was killed"),
+    "the guard freezes": (lambda rig, g: rig.signal_guard(signal.SIGSTOP), "its guard hung"),
+}
+"""What strikes an `inflated` rig, and the reason that its guard then gives."""
+
+
+def strike_with_air_fault(rig, cause):
+    """Returns the seconds until the order to vent, and leaves the controller sound again."""
+    strike, reason = AIR_FAULTS[cause]
+    with rig.inflated() as guard:
+        guard.request("step", command=rig.held)
+        since = time.monotonic()
+        strike(rig, guard)
+        wait_for(lambda: not any(rig.powered()), 20)
+        seconds = rig.seconds_to_vent(since)
+        assert reason in rig.status()["reason"], cause
+    rig.bench("fault", servo=1, bits=0)
+    rig.bench("spoil")
+    wait_for(lambda: not rig.status()["leased_to"], 20)
+    return seconds
 
 
 def reach_arm(model):

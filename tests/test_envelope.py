@@ -15,6 +15,7 @@ from rollyard.hardware_actors.settings import Limits, RunLimits, read_robot_file
 from rollyard.tracking.errors import UserError
 from scipy.spatial.distance import cdist
 
+AIR = "model: ctrlp\njoints: {a: 0}\nlimits: {pressure: 1e5, pressure_rate: 1e5"
 ROBOTS = {model: Robot(emulated_robot(model, "arm", "/dev/none")) for model in ARMS}
 
 
@@ -94,6 +95,14 @@ def test_a_run_can_only_tighten_limits():
         ("model: al5b\njoints: {wrist: 0}", "same ID"),
         ("model: al5b\nrate: 50", "9600 baud cannot carry 50 Hz"),
         ("model: al5b\nrate: 2", "10 Hz or more"),
+        ("model: al5b\nlimits: {pressure: 1e5}", "limits.pressure: arm cannot enforce"),
+        ("model: al5b\nlimits: {force: 5}", "limits.force: arm cannot enforce"),
+        ("model: al5b\norigin: {elbow: 3}", "origin.*outside the limits"),
+        ("model: ctrlp\njoints: {a: 0}", "needs `limits.pressure`"),
+        ("model: ctrlp", "needs `joints`"),
+        (f"{AIR}, floor: 0.1}}", "limits.floor: arm cannot enforce"),
+        (f"{AIR}}}\nsensors: {{force: {{port: x}}}}", "need an arm with a URDF"),
+        ("model: tendon\njoints: {a: 1}", "needs `spool_radius`"),
         ("model: dynamixel", "needs `urdf`"),
         ("model: dynamixel\nurdf: no.urdf\njoints: {a: 1}", "cannot read.*no.urdf"),
     ],

@@ -108,8 +108,11 @@ def test_a_limp_joint_ends_the_episode_and_stays_out_of_the_data(model, tmp_path
         rig.wait_until_driven()
         rig.bench("fault", servo=2, bits=0x01)
         since = time.monotonic()
-        (note,) = wait_for(lambda: worker.exchange(None, 1).notes)
-        assert "servo 2 (shoulder_lift): voltage" in note and not rig.powered()[1]
+        (note,) = wait_for(lambda: worker.report().notes)
+        assert "servo 2 (shoulder_lift): voltage" in note
+        # A goal that was already due can switch a Feetech on again. None after the next reading.
+        known_at = rig.events(since, ["reading"])[0]["time"]
+        assert rig.events(known_at, ["power"]) == []
         with pytest.raises(Fault, match="voltage"):
             rig.arm()
         (episode,) = load_recording(tmp_path / "steps.jsonl").episodes
@@ -176,7 +179,7 @@ def test_a_stalled_learner_leaves_the_robot_still(tmp_path, monkeypatch):
         since = time.monotonic()
         time.sleep(0.5)
         assert rig.events(since) == [] and rig.status()["armed"]
-        assert worker.exchange(None, 1).steps
+        assert worker.report().steps
         rig.wait_until_driven()
 
 

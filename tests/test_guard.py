@@ -18,7 +18,7 @@ from rollyard.hardware_actors import operations
 from rollyard.hardware_actors.client import Client
 from rollyard.hardware_actors.deploy import leased, play
 from rollyard.hardware_actors.faults import Fault
-from rollyard.hardware_actors.rollout import task_for
+from rollyard.hardware_actors.fit import task_for
 from rollyard.tracking.errors import TrainingError, UserError
 from support import wait_for
 

@@ -44,7 +44,7 @@ def test_the_excitation_is_safe_smooth_and_rich(model, seed):
     fastest = np.abs(speeds).max(axis=1)
     assert 0.03 < np.mean(fastest == 0) < 0.15 and np.mean((fastest > 0) & (fastest < 0.2)) > 0.2
     assert (speeds[1:] * speeds[:-1] < 0).sum(axis=0).min() > 40
-    assert (np.ptp(poses, axis=0) > 0.45 * (robot.envelope.high - robot.envelope.low)).all()
+    assert (np.ptp(poses, axis=0) > 0.35 * (robot.envelope.high - robot.envelope.low)).all()
     assert np.ptp(tips, axis=0).min() > 0.15
 
 

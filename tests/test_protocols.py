@@ -235,7 +235,7 @@ def test_a_lerobot_file_is_found_by_id_checked_and_applied(tmp_path, monkeypatch
             )
             with closing(Device(Robot(rig.file), str(rig.link))) as device:
                 device.connect()
-                return np.degrees(device.position[0])
+                return np.degrees(device.measured[0])
 
         # LeRobot's own figure for raw 2500 in 1000..3000.
         assert pan_degrees() == pytest.approx(43.956, abs=1e-3)

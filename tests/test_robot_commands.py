@@ -168,6 +168,23 @@ def test_a_leader_arm_steers_and_the_recording_goes_to_minari_and_back(tmp_path,
     assert load_recording("cut.jsonl").steps == 59
 
 
+def test_a_leader_demonstrates_a_task_and_a_learner_takes_the_steps():
+    pose = [0.4, -0.5, 0.6, 0.5]
+    with Rig(limits={"homing_speed": 2}) as rig, Rig() as leader:
+        leader.bench("block", joints=list(range(6)))
+        leader.bench("place", pose=[*pose, 0, 0])
+        rig.arm()
+        arguments = ["robot", "record", rig.name, "--task", "arm-mixed", "--out", "shown.jsonl"]
+        assert "needs --leader" in command(*arguments).stderr
+        assert command(*arguments, "--leader", leader.path).returncode == 0
+    (episode,) = load_recording("shown.jsonl").episodes
+    assert np.abs(episode.action[0]).max() == 1 and np.abs(episode.action[-1]).max() < 0.05
+    assert episode.next_obs[-1, 0, 9:13] == pytest.approx(pose, abs=0.003)
+    keys = {"env_args": {"arm": "so101"}, "prior": {"data": "shown.jsonl"}, "stop": {"updates": 2}}
+    data = experiment("rollyard/ArmReach-v0", {"name": "bc"}, directory=".", **keys)
+    assert train(data, out="run").run.exists()
+
+
 def test_the_keyboard_steers_a_driver_from_outside_the_package():
     shutil.copy(ROOT / "examples/line_servos.py", ".")
     Path("arm.yaml").write_text(

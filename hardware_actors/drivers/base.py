@@ -1,18 +1,24 @@
-"""The Driver contract: one kind of servo controller, in the servos' own angles."""
+"""The Driver contract: one kind of controller, in its own units."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ...envs.body import Array
 from ..faults import BadReply, Fault
-from ..settings import RobotFile
+from ..mechanisms import Links, Mechanism
+from ..settings import Physics, RobotFile
 from .link import Link
 
 T = TypeVar("T")
 TRIES = 5
+FROM_BELOW = {
+    "sensors": {"camera": {"size": 0.02}},
+    "calibration": {"camera": {"position": (0, 0, -0.55), "rotation": (0, 0, 0)}},
+}
+"""An `example` camera for a small arm that hangs down."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,8 @@ class Sample:
 
     values: dict[str, Array] = field(default_factory=dict)
     """For each joint: `position` (rad), `velocity` (rad/s), `load` (a share of full effort),
-    `temperature` (degrees Celsius) and `voltage` (V), or as many of them as it has."""
+    `temperature` (degrees Celsius) and `voltage` (V), or as many of them as it has. For each
+    chamber: `pressure` (Pa)."""
     faults: tuple[str, ...] = ()
     limp: bool = False
     """Whether the device has let go of every joint by itself."""
@@ -31,7 +38,8 @@ class Driver(ABC):
     """Speaks to a device. Only the guard calls it, and only with poses inside the limits.
 
     Angles are the servos' own, in radians from the middle of their travel; the guard applies
-    the calibration. No method waits longer than a few replies.
+    the calibration. For chambers a pose is their pressures, in Pa, and to power off is to vent.
+    No method waits longer than a few replies.
     """
 
     feedback: ClassVar[bool] = True
@@ -52,7 +60,7 @@ class Driver(ABC):
 
     @abstractmethod
     def connect(self) -> str:
-        """Make sure that this is the right device, rightly set up, and describe it. Only read."""
+        """Make sure that this is the right device, rightly set up, and name it. Move nothing."""
 
     @abstractmethod
     def sense(self) -> Sample:
@@ -75,7 +83,8 @@ class Driver(ABC):
         self.move(pose, speed, 0.0)
 
     @abstractmethod
-    def power_off(self) -> None: ...
+    def power_off(self) -> None:
+        """Let go. If that is the safe state, do it without waiting, and even before `connect`."""
 
     def reboot(self) -> None:
         """Clear latched faults. Only a person asks for this."""
@@ -95,6 +104,13 @@ class Model:
     park: dict[str, float] = field(default_factory=dict)
     emulator: str | None = None
     """The emulator's class, as `module:Class`."""
+    mechanism: type[Mechanism] = Links
+    physics: Physics | None = None
+    """The simulated body of a robot that has no URDF."""
+    origin: dict[str, float] = field(default_factory=dict)
+    """A pose in which the tool points down, for an emulated plate."""
+    example: dict[str, Any] = field(default_factory=dict)
+    """The keys of a robot file that `emulated:MODEL` needs."""
 
 
 def retried(ask: Callable[[], T]) -> T:

@@ -3,13 +3,17 @@
 import math
 import struct
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from ...envs.body import Array
 from ..faults import Fault
-from .base import Model, Sample
+from ..mechanisms import Tendons
+from ..settings import Physics
+from .base import FROM_BELOW, Model, Sample
 from .bus import BusDriver, Packet, Protocol, bit_names
+from .feetech import SO101
 
 TICK = 2 * math.pi / 4096
 SPEED_UNIT = 0.229 * 2 * math.pi / 60
@@ -151,9 +155,13 @@ class Dynamixel(BusDriver):
         self.write(WATCHDOG, dict.fromkeys(self.ids, bytes([WATCHDOG_TICKS])))
 
     def reboot(self) -> None:
+        sound = [servo for servo in self.ids if servo not in self.faulty]
         for servo in self.faulty:
             self.link.send(self.protocol.request(Packet(servo, REBOOT)))
-            time.sleep(REBOOT_SECONDS)
+            # The other servos hold the arm up, and their watchdogs must not fire meanwhile.
+            for _ in range(5):
+                time.sleep(REBOOT_SECONDS / 5)
+                self.link.send(self.protocol.sync_read(TORQUE, 1, sound))
 
 
 DYNAMIXEL = Model(
@@ -161,4 +169,26 @@ DYNAMIXEL = Model(
     baud=57_600,
     about="Your own arm and URDF, with Dynamixel X-series servos (Protocol 2.0).",
     emulator="rollyard.hardware_actors.emulators.dynamixel:DynamixelEmulator",
+    origin=SO101.origin,
+    example={
+        "urdf": str(SO101.urdf),
+        "tip": SO101.tip,
+        "joints": SO101.joints,
+        "park": SO101.park,
+        "baud": SO101.baud,
+    },
+)
+TENDON = replace(
+    DYNAMIXEL,
+    about="A soft arm whose tendons Dynamixel X-series servos wind, with a camera for its tip.",
+    mechanism=Tendons,
+    origin={},
+    physics=Physics(body="rollyard.envs.soft.body:tendon_arm"),
+    example={
+        "joints": {f"tendon_{servo}": servo for servo in (1, 2, 3)},
+        "baud": 1_000_000,
+        "spool_radius": 0.012,
+        "limits": {"pull": 0.031, "speed": 5, "homing_speed": 1.5},
+        **FROM_BELOW,
+    },
 )

@@ -153,5 +153,6 @@ SO101 = Model(
         "gripper": 6,
     },
     park={"shoulder_lift": -1.72, "elbow_flex": 1.66, "wrist_flex": 0.8},
+    origin={"shoulder_pan": 0.6, "elbow_flex": 0.15, "wrist_flex": 1.42},
     emulator="rollyard.hardware_actors.emulators.feetech:FeetechEmulator",
 )

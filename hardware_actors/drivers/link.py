@@ -13,6 +13,7 @@ from ..faults import Disconnected
 
 BITS_PER_BYTE = 10
 FIRST_PATIENCE = 0.1
+BACKLOG_READS = 64
 
 _REMEDIES = {
     errno.ENOENT: "it does not exist. Plug the robot in, and look under /dev/serial/by-id",
@@ -61,6 +62,15 @@ class Link:
         with self._connected():
             ready = select.select([self._serial], [], [], max(seconds, 0))[0]
             return bytes(self._serial.read(4096)) if ready else b""
+
+    def drain(self) -> bytes:
+        """All that has arrived, without waiting. Of a long backlog, only the end."""
+        data = b""
+        for _ in range(BACKLOG_READS):
+            if not (more := self.receive(0)):
+                break
+            data = (data + more)[-4096:]
+        return data
 
     def close(self) -> None:
         with suppress(OSError, termios.error):

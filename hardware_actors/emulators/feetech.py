@@ -22,7 +22,8 @@ class FeetechEmulator(BusEmulator):
         self._deferred: dict[int, bytes] = {}
         middle = np.array([sts.MID_RANGE.get(joint, 0.0) for joint in self.robot.joints])
         self._zero = 2047 - middle / TICK
-        half = np.maximum(self.plant.high - middle, middle - self.plant.low) / TICK
+        bounds = self.robot.mechanism.bounds(self.robot.file.limits)
+        half = np.maximum(bounds.high - middle, middle - bounds.low) / TICK
         for joint, servo in enumerate(self.tables):
             phase = 0x08 | sts.FINE_SPEED * self.quirk["fine_speed"]
             for address, value in (DEFAULTS | {ID: servo, sts.PHASE: phase}).items():

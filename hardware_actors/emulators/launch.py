@@ -11,13 +11,14 @@ from typing import Any
 from ...tracking.errors import UserError
 from ...tracking.files import parse_yaml
 from ..client import Client, encode, runtime_path
-from ..drivers.feetech import SO101
+from ..drivers.base import Model
 from ..processes import helper_environment
 from ..robot import find_model
 from ..settings import (
     EMULATED,
     Camera,
     CameraPose,
+    ForceSensor,
     JointCalibration,
     Physics,
     RobotFile,
@@ -25,8 +26,18 @@ from ..settings import (
     read_robot_file,
 )
 
-CAMERA_POSE = CameraPose(position=(0.2, 0.0, 0.95), rotation=(2.2214415, -2.2214415, 0.0))
+ABOVE = CameraPose(position=(0.2, 0.0, 0.95), rotation=(2.2214415, -2.2214415, 0.0))
 """Above the table, looking down."""
+FORCE_SENSOR = "ft300"
+
+
+def camera_pose(model: Model) -> CameraPose:
+    known = model.example.get("calibration", {}).get("camera")
+    return CameraPose(**known) if known else ABOVE
+
+
+def force_link(link: str | Path) -> Path:
+    return Path(f"{link}.force")
 
 
 def picture_path(link: str | Path) -> Path:
@@ -49,26 +60,37 @@ def emulated_robot(model: str, name: str, port: str = EMULATED) -> RobotFile:
     """A complete, calibrated robot file for an emulator of this model.
 
     `MODEL+BODY=SEED+KEY=VALUE` puts other physics behind it, and a camera above it.
+    `MODEL+ft300` adds a force sensor, and a plate with a hole.
     """
     model, *extras = re.split(r"\+(?=[^\W\d])", model)
-    file = RobotFile(name=name, model=model, port=port, directory=str(Path.cwd()))
-    found = find_model(model, Path.cwd())
+    found, here = find_model(model, Path.cwd()), str(Path.cwd())
+    file = RobotFile(name=name, model=model, port=port, directory=here, **found.example)
+    file.calibration.joints = {joint: JointCalibration() for joint in file.joints}
+    if FORCE_SENSOR in extras:
+        extras.remove(FORCE_SENSOR)
+        file.sensors.force, file.origin = (
+            ForceSensor(port=str(force_link(port))),
+            dict(found.origin),
+        )
     file.physics = _physics(extras) if extras else None
-    if not found.urdf:
-        file.urdf, file.tip = str(SO101.urdf), SO101.tip
-        file.joints, file.park, file.baud = dict(SO101.joints), dict(SO101.park), SO101.baud
-        file.calibration.joints = {joint: JointCalibration() for joint in file.joints}
-    if file.physics or not found.driver.feedback:
-        file.sensors.camera = Camera(source=str(picture_path(port)))
-        file.calibration.camera = CAMERA_POSE
-    return with_emulated_camera(file)
+    if file.physics or found.physics or not found.driver.feedback:
+        file.sensors.camera = file.sensors.camera or Camera()
+        file.calibration.camera = camera_pose(found)
+    return _at(file, port) if port != EMULATED else with_emulated_sensors(file)
 
 
-def with_emulated_camera(file: RobotFile) -> RobotFile:
-    """An emulated robot's camera is emulated too, whatever source its file names."""
-    if file.port == EMULATED and file.sensors.camera:
-        file.sensors.camera.source = str(picture_path(runtime_path(file.name, "port")))
+def _at(file: RobotFile, link: str | Path) -> RobotFile:
+    """With the sensors of the emulator at `link`."""
+    if file.sensors.camera:
+        file.sensors.camera.source = str(picture_path(link))
+    if file.sensors.force:
+        file.sensors.force.port = str(force_link(link))
     return file
+
+
+def with_emulated_sensors(file: RobotFile) -> RobotFile:
+    """An emulated robot's sensors are emulated too, whatever its file names for them."""
+    return _at(file, runtime_path(file.name, "port")) if file.port == EMULATED else file
 
 
 @contextmanager
@@ -99,9 +121,7 @@ def emulating(model: str, link: Path, fault_rate: float = 0.0) -> Iterator[Robot
     named = Path(model).expanduser().is_file() or (is_file(model) and not set(model) & set(":+"))
     file = read_robot_file(model) if named else emulated_robot(model, "arm-1", str(link))
     file.port = str(link)
-    if file.sensors.camera:
-        file.sensors.camera.source = str(picture_path(link))
-    with emulator(file, link):
+    with emulator(_at(file, link), link):
         with control(link) as bench:
             bench.request("spoil", rate=fault_rate)
         yield file

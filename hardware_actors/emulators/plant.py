@@ -1,18 +1,15 @@
 """The physics behind an emulator: servos that ramp, stall, warm up and go limp."""
 
-import inspect
 import time
 from collections import deque
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...envs.body import Array, Body
-from ...envs.recipe import import_user_object
-from ...tracking.errors import UserError
+from ..mechanisms import Links
 from ..robot import Robot
-from ..settings import Physics
 
 STEP = 0.01
 FRICTION = 0.12
@@ -22,26 +19,7 @@ STALL_ERROR = 0.15
 COMPLIANCE, SMOOTHING = 0.02, 0.1
 """A joint yields by this many rad/(N m), to a torque that is averaged over about ten steps."""
 AMBIENT, STALL_RISE, THERMAL_SECONDS = 25.0, 120.0, 400.0
-BODIES = {"stand_in": "rollyard.envs.stand_in:stand_in"}
-_FIRST = np.zeros(1, int)
-
-
-def make_body(physics: Physics, robot: Robot) -> Body:
-    """The body that a robot file names, if it can be this robot."""
-    path = BODIES.get(physics.body, physics.body)
-    if ":" not in path:
-        raise UserError(f"physics.body: should be {', '.join(BODIES)} or module:factory")
-    factory = import_user_object(path, Path(robot.file.directory), "physics.body")
-    try:
-        inspect.signature(factory).bind(**physics.args)
-    except TypeError as error:
-        raise UserError(f"physics.args: {physics.body}: {error}") from None
-    body = factory(**physics.args)
-    if not (isinstance(body, Body) and body.size == 1 and body.takes == "angles"):
-        raise UserError(f"physics.body: {path} should give one Body that takes joint angles")
-    if body.joints != robot.joints:
-        raise UserError(f"physics.body: its joints are {body.joints}, not {robot.joints}")
-    return body
+FIRST = np.zeros(1, int)
 
 
 class Plant:
@@ -52,9 +30,11 @@ class Plant:
 
     def __init__(self, robot: Robot, body: Body) -> None:
         self._gain, self._zero, self._body = robot.gain, robot.zero, body
-        self.low, self.high = robot.skeleton.low, robot.skeleton.high
-        self._full_torque = robot.skeleton.effort
-        count = len(robot.joints)
+        count, self._span = len(robot.joints), robot.mechanism.span
+        self._full_torque = robot.skeleton.effort if robot.skeleton else np.ones(count)
+        self.surroundings: Callable[[Array], Array] | None = None
+        """The force on the tip at a point."""
+        self.contact = np.zeros(3)
         self.powered, self.blocked = np.zeros((2, count), bool)
         self.temperature, self.load = np.full(count, AMBIENT), np.zeros(count)
         self._goal, self._speed, self._setpoint, self._strain = np.zeros((4, count))
@@ -65,7 +45,7 @@ class Plant:
 
     def place(self, pose: Array) -> None:
         """Put the arm somewhere, as a hand would."""
-        self._body.reset(_FIRST, pose[None])
+        self._body.reset(FIRST, pose[None])
         self._command = pose
         self._read()
 
@@ -115,9 +95,11 @@ class Plant:
         before, reach = self.readings["position"], self._speed * dt
         self._setpoint += np.clip(self._goal - self._setpoint, -reach, reach)
         self._move(self.powered & ~self.blocked)
+        if self.surroundings:
+            self.contact = self.surroundings(self.readings["tip"])
         self._strain += SMOOTHING * (self.readings.get("torque", 0) - self._strain)
         effort = (self._strain / self._full_torque).clip(-1, 1)
-        stalled = ((self._setpoint - before) / STALL_ERROR).clip(-1, 1)
+        stalled = ((self._setpoint - before) / (STALL_ERROR * self._span)).clip(-1, 1)
         self.load = np.where(self.blocked, stalled, effort) * self.powered * np.sign(self._gain)
         heat = AMBIENT + STALL_RISE * self.load**2 - self.temperature
         self.temperature += heat * dt / THERMAL_SECONDS
@@ -138,14 +120,18 @@ class BulletPlant(Plant):
     def __init__(self, robot: Robot) -> None:
         from ...envs.bullet import BulletBody, Servo
 
-        options: dict[str, Any] = {"joints": robot.joints, "tip": robot.skeleton.tip_link}
-        body = BulletBody(robot.urdf, dt=STEP, substeps=1, servo=Servo(lag=0.04), **options)
+        arm = robot.mechanism
+        assert isinstance(arm, Links)
+        options: dict[str, Any] = {"joints": robot.joints, "tip": arm.skeleton.tip_link}
+        body = BulletBody(arm.urdf, dt=STEP, substeps=1, servo=Servo(lag=0.04), **options)
         super().__init__(robot, body)
 
     def _move(self, free: Array) -> None:
         before = self.readings["position"]
         torque = np.where(self.powered | self.blocked, 1, FRICTION) * self._full_torque
-        self._body.set("max_torque", _FIRST, torque[None])
+        self._body.set("max_torque", FIRST, torque[None])
+        if self.surroundings:
+            self._body.push(self.contact[None])
         self._body.step(np.where(free, self._setpoint - COMPLIANCE * self._strain, before)[None])
         self._read()
         if not free.all():
@@ -153,10 +139,5 @@ class BulletPlant(Plant):
             held = self.blocked | (~free & (np.abs(self.readings["torque"]) < 0.99 * torque))
             pose = np.where(held, before, self.readings["position"])
             velocity = np.where(held, 0, self.readings["velocity"])
-            self._body.reset(_FIRST, pose[None], velocity[None])
+            self._body.reset(FIRST, pose[None], velocity[None])
             self.readings |= {"position": pose, "velocity": velocity}
-
-
-def make_plant(robot: Robot) -> Plant:
-    physics = robot.file.physics
-    return Plant(robot, make_body(physics, robot)) if physics else BulletPlant(robot)

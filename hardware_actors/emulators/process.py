@@ -16,20 +16,28 @@ import numpy as np
 from ...envs.recipe import import_user_object
 from ...tracking.errors import UserError, unknown
 from ..client import encode
+from ..drivers import ft300
+from ..physics import make_body
 from ..processes import keep_time
 from ..robot import Robot
 from ..settings import RobotFile
 from .base import Emulator
-from .launch import CAMERA_POSE, picture_path
-from .plant import make_plant
+from .ft300 import Ft300Emulator, Plate
+from .launch import camera_pose, force_link, picture_path
+from .plant import BulletPlant, Plant
+from .soft import PressurePlant, TendonPlant
 from .wire import Wire
 
 IDLE = 1 / 30
 """The longest sleep, which is also the time between two pictures."""
+PLANTS = {"angles": Plant, "pulls": TendonPlant, "pressures": PressurePlant}
 
 
 class Bench:
-    """Its public methods, but for `run`, are the requests of the control socket."""
+    """Its public methods, but for `run`, are the requests of the control socket.
+
+    With `sensor`, a request is about the force sensor and its line.
+    """
 
     def __init__(
         self, file: RobotFile, link: Path, quirks: dict[str, Any], stack: ExitStack
@@ -42,18 +50,27 @@ class Bench:
             raise unknown("quirk", name, firmware.quirks)
         if link.exists():
             raise UserError(f"{link} already exists")
-        self._plant = make_plant(robot)
+        body = make_body(robot)
+        self._plant = PLANTS[body.takes](robot, body) if body else BulletPlant(robot)
         self._firmware: Emulator = firmware(robot, self._plant, quirks)
         self._camera = None
         if file.sensors.camera:
             from .camera import EmulatedCamera
 
-            pose = file.calibration.camera or CAMERA_POSE
+            pose = file.calibration.camera or camera_pose(robot.model)
             self._camera = EmulatedCamera(file.sensors.camera, pose, picture_path(link))
             self._camera.shoot(self._plant.readings["tip"])
             stack.callback(picture_path(link).unlink, missing_ok=True)
         self._wire = Wire(link, robot.baud)
-        stack.callback(self._wire.unplug)
+        self._lines = [(self._wire, self._firmware)]
+        if file.sensors.force:
+            self._sensor = Ft300Emulator(robot, self._plant, {})
+            self._lines.append((Wire(force_link(link), ft300.BAUD), self._sensor))
+        for wire, _ in self._lines:
+            stack.callback(wire.unplug)
+        if file.origin and robot.skeleton:
+            origin = robot.skeleton.tip(robot.mechanism.pose(file.origin)[None])[0]
+            self._plant.surroundings = Plate(origin)
         address = Path(f"{link}.control")
         address.unlink(missing_ok=True)
         self._listener = socket.create_server(str(address), family=socket.AF_UNIX)
@@ -62,12 +79,9 @@ class Bench:
 
     def run(self) -> None:
         """Until standard input closes."""
-        wire, idle_at = self._wire, 0.0
+        idle_at = 0.0
         while True:
-            for arrival, data in wire.arrived():
-                self._plant.now = arrival
-                self._plant.advance()
-                wire.answer(self._firmware.receive(data))
+            due = min(self._exchange(*line) for line in self._lines)
             if time.monotonic() >= idle_at:
                 self._plant.now = time.monotonic()
                 idle_at = self._plant.now + IDLE
@@ -75,9 +89,9 @@ class Bench:
                 self._firmware.idle()
                 if self._camera:
                     self._camera.shoot(self._plant.readings["tip"])
-            wait = max(min(wire.flush(), idle_at) - time.monotonic(), 0)
-            sources: list[Any] = [sys.stdin, self._listener, *self._clients]
-            sources += [] if wire.descriptor is None else [wire.descriptor]
+            wait = max(min(due, idle_at) - time.monotonic(), 0)
+            wires = {wire.descriptor: wire for wire, _ in self._lines if wire.descriptor}
+            sources: list[Any] = [sys.stdin, *wires, self._listener, *self._clients]
             for source in select.select(sources, [], [], wait)[0][:1]:
                 if source is sys.stdin:
                     return
@@ -86,7 +100,19 @@ class Bench:
                 elif isinstance(source, socket.socket):
                     self._serve(source)
                 else:
-                    wire.listen()
+                    wires[source].listen()
+
+    def _exchange(self, wire: Wire, firmware: Emulator) -> float:
+        """Pass bytes both ways, and return when there are more."""
+        for arrival, data in wire.arrived():
+            self._plant.now = arrival
+            self._plant.advance()
+            wire.answer(firmware.receive(data))
+        # Firmware waits for its transmitter, so a stream slows down and never piles up.
+        if time.monotonic() >= max(firmware.stream_at, wire.free_at):
+            self._plant.advance()
+            wire.answer(firmware.stream())
+        return min(wire.flush(), max(firmware.stream_at, wire.free_at))
 
     def _serve(self, client: socket.socket) -> None:
         try:
@@ -108,13 +134,25 @@ class Bench:
         """What the device was told and what it reported, with times of the monotonic clock."""
         return {"events": [event for event in self._plant.log if event["time"] >= since]}
 
-    def spoil(self, rate: float = 0.0, script: Any = (), latency: float = 0.0) -> None:
-        self._wire.fault_rate, self._wire.latency = rate, latency
-        self._wire.script.clear()
-        self._wire.script.extend(script)
+    def spoil(
+        self, rate: float = 0.0, script: Any = (), latency: float = 0.0, sensor: bool = False
+    ) -> None:
+        wire = self._lines[sensor][0]
+        wire.fault_rate, wire.latency = rate, latency
+        wire.script.clear()
+        wire.script.extend(script)
 
-    def silence(self, servos: list[int]) -> None:
-        self._firmware.silent = set(servos)
+    def silence(self, servos: list[int], sensor: bool = False) -> None:
+        self._lines[sensor][1].silent = set(servos)
+
+    def deafen(self, seconds: float) -> None:
+        self._wire.deafen(seconds)
+
+    def press(self, wrench: list[float]) -> None:
+        self._sensor.extra = np.array(wrench, float)
+
+    def freeze(self, frozen: bool) -> None:
+        self._sensor.frozen = frozen
 
     def fault(self, servo: int, bits: int) -> None:
         self._firmware.fault(servo, bits)
@@ -135,14 +173,15 @@ class Bench:
         assert self._camera
         self._camera.covered = covered
 
-    def power_cycle(self) -> None:
-        self._firmware.power_cycle()
+    def power_cycle(self, sensor: bool = False) -> None:
+        self._lines[sensor][1].power_cycle()
 
-    def unplug(self) -> None:
-        self._wire.unplug()
+    def unplug(self, sensor: bool = False) -> None:
+        self._lines[sensor][0].unplug()
 
-    def plug(self, boot_seconds: float = 0.0) -> None:
-        self._wire.plug(boot_seconds, (self._firmware.banner or b"boot\r\n") * (boot_seconds > 0))
+    def plug(self, boot_seconds: float = 0.0, sensor: bool = False) -> None:
+        wire, firmware = self._lines[sensor]
+        wire.plug(boot_seconds, (firmware.banner or b"boot\r\n") * (boot_seconds > 0))
 
 
 def main() -> None:

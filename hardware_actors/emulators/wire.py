@@ -40,9 +40,13 @@ class Wire:
         tty.setraw(self._far_end)
         os.set_blocking(self.descriptor, False)
         self._link.symlink_to(os.ttyname(self._far_end))
-        self._deaf_until = time.monotonic() + deaf_seconds
+        self.deafen(deaf_seconds)
         if banner:
             self._outgoing.append((self._deaf_until, banner))
+
+    def deafen(self, seconds: float) -> None:
+        """Lose what the client sends for this long."""
+        self._deaf_until = time.monotonic() + seconds
 
     def unplug(self) -> None:
         if self._link.is_symlink():
@@ -84,6 +88,11 @@ class Wire:
             sent += self._spoil(reply, fault)
         self._queue(sent)
 
+    @property
+    def free_at(self) -> float:
+        """When the last reply will have left."""
+        return self._out_until
+
     def _spoil(self, reply: bytes, fault: str | None) -> bytes:
         data = bytearray(reply)
         if fault == "corrupt":
@@ -98,7 +107,7 @@ class Wire:
         self._out_until = due = self._out_until + self._seconds(data)
         if self.latency:
             due = math.ceil(due / self.latency) * self.latency
-        if data:
+        if data and self.descriptor is not None:
             self._outgoing.append((due, data))
 
     def flush(self) -> float:
