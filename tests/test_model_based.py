@@ -69,8 +69,7 @@ def test_the_gaussian_process_is_scikit_learns():
     rng = np.random.default_rng(0)
     (x, y), (fresh, _) = wavy(60, 3, rng), wavy(20, 3, rng)
     model = fit(x, y, 300, rng)
-    mean, variance = model.moments(*model.sums(fresh))
-    np.testing.assert_allclose(model.mean(fresh), mean.T)
+    mean, variance = model.mean(fresh).T, model.variance(fresh).T
     for i in range(2):
         kernel = model.signal[i] * RBF(model.lengths[i]) + WhiteKernel(model.noise[i])
         peer = GaussianProcessRegressor(kernel, alpha=0, optimizer=None).fit(x, y[:, i])
@@ -90,7 +89,7 @@ def test_the_sparse_model_is_close_to_the_exact_one():
     (x, y), (fresh, _) = wavy(160, 2, rng), wavy(50, 2, rng)
     exact, sparse = (fit(x, y, count, np.random.default_rng(0)) for count in (300, 50))
     assert sparse.points.shape == (2, 50, 2)
-    expected, found = (model.moments(*model.sums(fresh)) for model in (exact, sparse))
+    expected, found = ((model.mean(fresh), model.variance(fresh)) for model in (exact, sparse))
     np.testing.assert_allclose(found[0], expected[0], atol=2e-3)
     np.testing.assert_allclose(found[1], expected[1], rtol=0.05)
 
@@ -101,8 +100,8 @@ def test_moment_matching_agrees_with_monte_carlo(case):
     mean, root = rng.normal(0, 0.5, 7), rng.normal(0, 0.3, (7, 7))
     x, model = mean + rng.standard_normal((count, 7)) @ root, problem.model
     given = tensor(mean), tensor(root.T @ root)
-    parts = [model.moments(*model.sums(rows)) for rows in np.split(x, 200)]
-    centre, variance = np.concatenate(parts, axis=2)
+    parts = [(model.mean(rows), model.variance(rows)) for rows in np.split(x, 200)]
+    centre, variance = np.concatenate(parts, axis=1)
     signal, rates, phases = model.signal[:, None], rng.normal(size=(7, 2)), rng.normal(size=2)
     arrays = (
         model.points,
@@ -115,7 +114,7 @@ def test_moment_matching_agrees_with_monte_carlo(case):
     for found, y in (
         (
             process._replace(covariance=process.covariance + prior),
-            rng.normal(centre, variance**0.5).T,
+            rng.normal(centre, variance**0.5),
         ),
         (sines(*given, tensor(rates), tensor(phases)), np.sin(x @ rates + phases)),
     ):
@@ -158,6 +157,16 @@ def test_the_particles_adjoint_matches_finite_differences(case, cost):
         moved = (replace(policy, parameters=old | {name: old[name] + h}) for h in (nudge, -nudge))
         above, below = (Particles(problem, other, *draws).cost for other in moved)
         assert np.vdot(slope, nudge) == pytest.approx((above - below) / 2, rel=1e-4)
+
+
+def test_the_compiled_rollout_follows_the_policy_and_the_model(case):
+    (problem, policy), (starts, noise) = case, case[0].draw(5, np.random.default_rng(0))
+    states = Particles(problem, policy, starts, noise).states
+    for now, then, shock in zip(states[:-1], states[1:], noise, strict=True):
+        unit = policy.act(now[:, :2], now[:, 2:])[1]
+        x, model = np.hstack((features(now, (0,)), unit)), problem.model
+        reached = now[:, :2] + model.mean(x) + model.variance(x) ** 0.5 * shock
+        np.testing.assert_allclose(then, np.hstack((reached, unit)), atol=1e-6)
 
 
 def test_rescaling_and_exporting_keep_the_policy(case):

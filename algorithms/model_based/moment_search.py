@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from math import inf, pi
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from torch import Tensor
 
 from ...envs.body import Array
 from ...envs.small.cost import SaturatingCost, plain_columns
 from .moments import Moments, bells, joint, mixed, sines
-from .particles import Problem, succession
+from .particles import Problem
 from .rbf import RbfPolicy
 
 COST_SAMPLES = 128
@@ -30,7 +30,11 @@ class Propagation:
         size, actions = problem.starts.shape[1], np.eye(policy.actions.size)
         self._standard = tensor(policy.mean), tensor(policy.spread)
         self._angles, self._size = policy.angles, size
-        self._keep, self._feed, self._add = map(tensor, succession(policy))
+        # The next state is the sum of these matrices times the state, the action and the change.
+        whole = size + policy.state_size
+        self._keep = tensor(block_diag(np.eye(size), np.eye(policy.state_size, k=-len(actions))))
+        self._feed = tensor(np.eye(whole, len(actions), -size))
+        self._add = tensor(np.eye(whole, size))
         self._harmonics = tensor(np.hstack((actions, 3 * actions))), tensor(0)
         self._blend = tensor(np.vstack((9 * actions, actions)) / 8)
         signal = model.signal[:, None]
@@ -105,19 +109,13 @@ class Propagation:
 
 
 def search(problem: Problem, policy: RbfPolicy, evaluations: int) -> RbfPolicy:
-    propagation, shapes = Propagation(problem, policy), policy.parameters
-    edges = np.cumsum([value.size for value in shapes.values()])[:-1]
-
-    def named(vector: Array) -> dict[str, Array]:
-        parts = zip(shapes.items(), np.split(vector, edges), strict=True)
-        return {name: part.reshape(old.shape) for (name, old), part in parts}
-
-    start = np.concatenate([value.ravel() for value in shapes.values()])
+    propagation, start = Propagation(problem, policy), policy.vector()
     best = inf, start
 
     def objective(vector: Array) -> tuple[float, Array]:
         nonlocal best
-        leaves = {name: tensor(value).requires_grad_() for name, value in named(vector).items()}
+        named = policy.moved_to(vector).parameters
+        leaves = {name: tensor(value).requires_grad_() for name, value in named.items()}
         with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
             total = propagation.total(leaves)
             slopes = torch.autograd.grad(total, list(leaves.values()))
@@ -130,4 +128,4 @@ def search(problem: Problem, policy: RbfPolicy, evaluations: int) -> RbfPolicy:
 
     options = {"maxfun": evaluations, "maxcor": 30, "gtol": 0, "ftol": 1e-10}
     minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
-    return replace(policy, parameters=named(best[1]))
+    return policy.moved_to(best[1])

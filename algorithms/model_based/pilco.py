@@ -1,7 +1,6 @@
 """PILCO (Deisenroth and Rasmussen, 2011): policy search through a Gaussian-process model."""
 
 from dataclasses import asdict, replace
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,10 @@ from .rbf import RbfPolicy
 from .settings import PilcoSettings
 
 JUDGING_PARTICLES = 128
-GROWING = (0.45, 0.6, 0.75)
-"""A new policy starts on these shares of the horizon: its later steps' gradients are only noise."""
+FIRST_SHARES, LAST_SHARE = (0.2, 0.4), 0.65
+"""Of the horizon. A new policy's search starts on a random share and ends on the last one: until
+its early steps are right, the later ones' gradients are only noise."""
+MOMENT_STAGES = 3
 
 
 class Pilco(ModelLearner):
@@ -58,30 +59,31 @@ class Pilco(ModelLearner):
 
         candidates = [present] if trained else []
         if trained and settings.restarts:
-            candidates.append(self._search(problem, present, GROWING[-1:], 1))
+            candidates.append(self._search(problem, present, LAST_SHARE, LAST_SHARE))
         for _ in range(max(settings.restarts, not trained)):
             new = present.redrawn(seen, settings.bases, rng)
-            candidates.append(self._search(problem, new, GROWING, 1))
+            candidates.append(self._search(problem, new, rng.uniform(*FIRST_SHARES), LAST_SHARE))
         best = min(candidates, key=judged)
-        self._policy = min(best, self._search(problem, best, (1.0,), 2), key=judged)
+        self._policy = min(best, self._search(problem, best, LAST_SHARE, 1, care=2), key=judged)
         return {
             "predicted_cost": Particles(replace(problem, cost=self.cost), self._policy, *trial).cost
         }
 
     def _search(
-        self, problem: Problem, policy: RbfPolicy, horizons: tuple[float, ...], care: int
+        self, problem: Problem, policy: RbfPolicy, first: float, last: float, care: int = 1
     ) -> RbfPolicy:
-        """`care` multiplies the particles and divides the step size."""
+        """Over a growing share of the horizon. `care` means more particles and smaller steps."""
         s = self.settings
-        schedule = s.lr / care * np.linspace(1, 0.1, max(s.iterations, len(horizons)))
-        for share, rates in zip(horizons, np.array_split(schedule, len(horizons)), strict=True):
-            part = replace(problem, horizon=ceil(share * problem.horizon))
-            if s.method == "moments":
-                from .moment_search import search
+        shares = np.linspace(first, last, s.iterations + 1)[1:]
+        horizons = np.ceil(problem.horizon * shares).astype(int)
+        if s.method == "particles":
+            rates = s.lr / care * np.linspace(1, 0.3 / care**2, s.iterations)
+            schedule = zip(rates.tolist(), horizons.tolist(), strict=True)
+            return descend(problem, policy, schedule, care * s.particles, s.clip, self.rng)
+        from .moment_search import search
 
-                policy = search(part, policy, len(rates))
-            else:
-                policy = descend(part, policy, rates, care * s.particles, s.clip, self.rng)
+        for stage in np.array_split(horizons, min(MOMENT_STAGES, s.iterations)):
+            policy = search(replace(problem, horizon=int(stage[-1])), policy, len(stage))
         return policy
 
     def state(self) -> dict[str, Any]:

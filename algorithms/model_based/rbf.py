@@ -21,10 +21,6 @@ def squash(drive: Array) -> Array:
     return np.asarray((9 * np.sin(drive) + np.sin(3 * drive)) / 8)
 
 
-def squash_slope(drive: Array) -> Array:
-    return np.asarray((9 * np.cos(drive) + 3 * np.cos(3 * drive)) / 8)
-
-
 @dataclass(frozen=True)
 class RbfPolicy(StoredPolicy):
     """With z the standardized features, the action is squash(z·gain + bias + bells(z)·weights).
@@ -76,6 +72,18 @@ class RbfPolicy(StoredPolicy):
         }
         return replace(self, mean=mean, spread=spread, parameters=parameters)
 
+    def vector(self, named: Parameters | None = None) -> Array:
+        """The parameters in one row, or other arrays of their names, such as a gradient."""
+        return np.concatenate(
+            [(named or self.parameters)[name].ravel() for name in self.parameters]
+        )
+
+    def moved_to(self, vector: Array) -> Self:
+        parameters, at = {}, 0
+        for name, old in self.parameters.items():
+            parameters[name], at = vector[at : at + old.size].reshape(old.shape), at + old.size
+        return replace(self, parameters=parameters)
+
     def standardize(self, values: Array) -> Array:
         return np.asarray((values - self.mean) / self.spread)
 
@@ -85,25 +93,16 @@ class RbfPolicy(StoredPolicy):
         precision, centres = np.exp(-2 * self.parameters["log_lengths"]), self.parameters["centres"]
         return (centres * precision).T, -0.5 * precision[:, None], -0.5 * centres**2 @ precision
 
-    def drive(self, z: Array) -> tuple[Array, Array]:
-        """The action before squashing, and the bells."""
+    def drive(self, z: Array) -> Array:
+        """The action before squashing."""
         (first, second, third), p = self._exponents, self.parameters
         bells = np.exp(np.maximum(z @ first + ((z * z) @ second + third), -100))
-        return z @ p["gain"] + p["bias"] + bells @ p["weights"], bells
+        return np.asarray(z @ p["gain"] + p["bias"] + bells @ p["weights"])
 
-    def jacobian(self, z: Array, drive: Array, bells: Array) -> Array:
-        """Of the squashed action, by the features: `[row, action, feature]`."""
+    def gradient(self, z: Array, bells: Array, by_drive: Array) -> Parameters:
+        """By the parameters, given a gradient by each row's drive."""
         p, precision = self.parameters, np.exp(-2 * self.parameters["log_lengths"])
-        heights = bells[:, None] * p["weights"].T
-        pull = heights.reshape(drive.size, -1) @ p["centres"]
-        pull = pull.reshape(*drive.shape, -1) - (bells @ p["weights"])[..., None] * z[:, None]
-        slope = (p["gain"].T + pull * precision) / self.spread
-        return np.asarray(slope * squash_slope(drive)[..., None])
-
-    def gradient(self, z: Array, drive: Array, bells: Array, by_action: Array) -> Parameters:
-        """By the parameters, given a gradient by each row's squashed action."""
-        p, precision = self.parameters, np.exp(-2 * self.parameters["log_lengths"])
-        by_drive, centres = by_action * squash_slope(drive), p["centres"]
+        centres = p["centres"]
         by_exponent = by_drive @ p["weights"].T * bells
         mass, moment = by_exponent.sum(axis=0), by_exponent.T @ z
         squares = by_exponent.sum(axis=1) @ z**2 - 2 * (moment * centres).sum(0) + mass @ centres**2
@@ -119,7 +118,7 @@ class RbfPolicy(StoredPolicy):
         self, obs: Array, state: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Extras]:
         seen = features(np.hstack((obs, state), dtype=float), self.angles)
-        unit = squash(self.drive(self.standardize(seen))[0])
+        unit = squash(self.drive(self.standardize(seen)))
         state = np.hstack((unit, state), dtype=np.float32)[:, : self.state_size]
         return decode(self.actions, unit), state, {}
 

@@ -44,9 +44,12 @@ class TreeAgent(Tabular):
         x = np.hstack((place.T, self._options[agent][steps["action"][agent]]))
         change = reached - place if settings.relative else reached
         share, withheld = (SAMPLE_SHARE, WITHHELD_FEATURES) if settings.trees > 1 else (1.0, 0.0)
-        for y in (*change, steps["reward"], steps["terminated"].astype(float)):
+        ended, every = steps["terminated"], np.ones(len(x), bool)
+        # Drawn apart from the ending, a goal's reward could be earned again and again.
+        rewards = [(steps["reward"], kind if kind.any() else every) for kind in (~ended, ended)]
+        for y, among in (*((y, every) for y in (*change, ended.astype(float))), *rewards):
             for _ in range(settings.trees):
-                draws = self.rng.random(len(y))
+                draws = np.where(among, self.rng.random(len(y)), 2)
                 rows = np.flatnonzero(draws <= max(share, draws.min()))
                 random = self.tables[agent].random
                 trees.append(grow(x[rows], y[rows], settings.continuous, withheld, random))

@@ -16,7 +16,10 @@ INSIDE = 1 - 1e-9
 
 
 class Model(NamedTuple):
-    """From a place on the grid and an action: each coordinate's change, the reward, the ending."""
+    """From a place on the grid and an action: each coordinate's change, and the ending.
+
+    The last two outputs are the reward if the episode goes on, and the reward if it ends.
+    """
 
     trees: Tree
     roots: Array
@@ -82,12 +85,12 @@ def search(
             for i in range(options.shape[1]):
                 x[size + i] = options[action, i]
             for i in range(size + 2):
-                root = roots[i, int(uniform(random) * roots.shape[1])]
+                root = roots[i + ended, int(uniform(random) * roots.shape[1])]
                 outcome[i] = predict(trees, root, x, random)
                 if relative and i < size:
                     outcome[i] += x[i]
-            path[step, 0], path[step, 1], rewards[step] = state, action, outcome[size]
-            ended = uniform(random) < outcome[size + 1]
+                ended |= i == size and uniform(random) < outcome[i]
+            path[step, 0], path[step, 1], rewards[step] = state, action, outcome[size + 1]
             step += 1
         ahead = 0.0 if ended else value(table, state)
         for back in range(step - 1, -1, -1):
