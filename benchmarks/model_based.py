@@ -6,6 +6,7 @@ Every score is of the last policy. Scores never feed back into learning.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -91,4 +92,5 @@ if __name__ == "__main__":
                 table.append(emulated(seed, options.set, options.out or Path(folder)))
             else:
                 table.append(simulated(options.case, seed, options.set))
+            print(table[-1], file=sys.stderr, flush=True)
     show(options.case, table)

@@ -61,7 +61,7 @@ def case():
     policy = RbfPolicy(observations, actions, (0,), np.full(5, 0.1), np.full(5, 0.8), {})
     drawn = policy.redrawn(seen, 4, rng).parameters
     parameters = {name: x + rng.normal(0, 0.4, x.shape) for name, x in drawn.items()}
-    problem = Problem(fit(*wavy(40, 7, rng), 15, rng), COST, 4, np.array([[0.7, -0.3]]), 0.4)
+    problem = Problem(fit(*wavy(40, 7, rng), 15, rng), COST, 4, np.array([[0.7, -0.3]]), 0.4, 0.2)
     return problem, replace(policy, parameters=parameters)
 
 
@@ -135,10 +135,11 @@ def test_a_whole_step_and_its_cost_agree_with_particles(case, cost):
         Propagation(problem, policy),
     )
     start = tensor([0.7, -0.3, 0, 0]), tensor(np.diag([0.05**2] * 2 + [0] * 2))
-    mean, covariance = propagation.step(
+    mean, covariance, squares = propagation.step(
         *start, {k: tensor(v) for k, v in policy.parameters.items()}
     )
     spread = reached.std(axis=0)
+    assert squares.item() == pytest.approx(np.square(reached[:, 2:]).mean(), rel=0.01)
     assert (np.abs(mean.numpy() - reached.mean(axis=0)) < 0.02 * spread).all()
     assert (np.abs(covariance.numpy() - np.cov(reached.T)) < 0.03 * np.outer(spread, spread)).all()
     # The saturating cost's expectation is exact where the angle is certain.

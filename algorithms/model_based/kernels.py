@@ -131,8 +131,8 @@ def forward(policy: Controller, model: Process, noise: Array, tape: Tape) -> Non
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def backward(policy: Controller, tape: Tape, by_obs: Array) -> Array:
-    """The gradient by each step's drive, from the cost's by each observation that was reached."""
+def backward(policy: Controller, tape: Tape, by_obs: Array, by_action: Array) -> Array:
+    """The gradient by each step's drive, from the cost's by its next observation and action."""
     plain, angles, mean, spread, gain, bias, weights, centres, precision = policy
     (states, z, bells, drive, slopes), (steps, count, outputs) = tape, by_obs.shape
     seen, actions, size = len(mean), len(bias), states.shape[2]
@@ -155,7 +155,8 @@ def backward(policy: Controller, tape: Tape, by_obs: Array) -> Array:
             for j in range(len(by_bell)):
                 by_bell[j] = 0.0
             for a in range(actions):
-                by_drive[t, p, a] = pull = by_input[seen + a] * 1.5 * cos(drive[t, p, a]) ** 3
+                pull = (by_input[seen + a] + by_action[t, p, a]) * 1.5 * cos(drive[t, p, a]) ** 3
+                by_drive[t, p, a] = pull
                 for j in range(len(by_bell)):
                     by_bell[j] += pull * weights[a, j] * bells[t, p, j]
             for i in range(seen):

@@ -67,7 +67,8 @@ class Propagation:
 
     def step(
         self, mean: Tensor, covariance: Tensor, parameters: Mapping[str, Tensor]
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next state's mean and covariance, and the expected mean squared action."""
         seen = self._features(mean, covariance)
         action = self._action(seen, parameters)
         inputs = joint(seen.mean, seen.covariance, action)
@@ -80,7 +81,8 @@ class Propagation:
         mean, covariance = joint(mean, covariance, both)
         matrix = torch.hstack((self._keep, self._feed, self._add))
         covariance = matrix @ covariance @ matrix.T
-        return matrix @ mean, (covariance + covariance.T) / 2
+        squares = action.mean**2 + action.covariance.diagonal()
+        return matrix @ mean, (covariance + covariance.T) / 2, squares.mean()
 
     def cost(self, mean: Tensor, covariance: Tensor) -> Tensor:
         cost, size = self._problem.cost, self._size
@@ -103,8 +105,8 @@ class Propagation:
         covariance = tensor(centred.T @ centred / len(starts) + spread**2 * np.eye(len(mean)))
         mean, covariance = self._add @ mean, self._add @ covariance @ self._add.T
         for _ in range(self._problem.horizon):
-            mean, covariance = self.step(mean, covariance, parameters)
-            costs.append(self.cost(mean, covariance))
+            mean, covariance, squares = self.step(mean, covariance, parameters)
+            costs.append(self.cost(mean, covariance) + self._problem.effort * squares)
         return torch.stack(costs).mean()
 
 

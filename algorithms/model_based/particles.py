@@ -9,7 +9,7 @@ from ...envs.body import Array
 from ...envs.small.cost import StateCost, plain_columns
 from .gp import Posterior
 from .kernels import Controller, Process, Tape, backward, forward
-from .rbf import Parameters, RbfPolicy
+from .rbf import Parameters, RbfPolicy, squash
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Problem:
     starts: Array
     """The first observations of episodes, to each of which noise of `start_spread` is added."""
     start_spread: float
+    effort: float = 0.0
+    """Times the mean squared action, added to the cost."""
 
     def draw(self, particles: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """First observations, and standard normal noise for each step."""
@@ -59,7 +61,8 @@ class Particles:
 
     @property
     def cost(self) -> float:
-        return float(self._problem.cost(self._reached).mean())
+        effort = self._problem.effort * np.square(squash(self._tape.drive)).mean()
+        return float(self._problem.cost(self._reached).mean() + effort)
 
     def gradient(self, clip: float = np.inf) -> Parameters:
         """Of `cost`. No particle's gradient by its actions counts for over `clip` medians.
@@ -68,7 +71,8 @@ class Particles:
         """
         tape, rows = self._tape, len(self._reached) * self._reached.shape[1]
         by_obs = self._problem.cost.gradient(self._reached) / rows
-        pull = backward(self._controller, tape, *_packed(by_obs))
+        by_action = 2 * self._problem.effort / tape.drive.size * squash(tape.drive)
+        pull = backward(self._controller, tape, *_packed(by_obs, by_action))
         sizes = np.sqrt(np.square(pull).sum(axis=(0, 2))) + 1e-100
         pull *= np.minimum(clip * (np.sort(sizes)[len(sizes) // 2] / sizes), 1)[:, None]
         return self._policy.gradient(*(x.reshape(rows, -1) for x in (tape.z, tape.bells, pull)))

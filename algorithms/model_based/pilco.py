@@ -45,7 +45,7 @@ class Pilco(ModelLearner):
             cost = replace(cost, widths=tuple(w * k for w in cost.widths for k in settings.widen))
         horizon = settings.horizon or int(steps["age"].max()) + 1
         starts = steps["obs"][steps["start"]]
-        return Problem(self._model, cost, horizon, starts, settings.start_spread)
+        return Problem(self._model, cost, horizon, starts, settings.start_spread, settings.effort)
 
     def learn(self) -> dict[str, float]:
         settings, rng, trained = self.settings, self.rng, self._model is not None

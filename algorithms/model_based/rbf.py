@@ -18,7 +18,8 @@ Parameters = dict[str, Array]
 
 def squash(drive: Array) -> Array:
     """Into [-1, 1], by a function whose moments under a Gaussian have a closed form."""
-    return np.asarray((9 * np.sin(drive) + np.sin(3 * drive)) / 8)
+    wave = np.sin(drive)  # The result is (9 sin x + sin 3x) / 8.
+    return np.asarray(wave * (1.5 - 0.5 * wave * wave))
 
 
 @dataclass(frozen=True)

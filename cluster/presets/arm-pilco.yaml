@@ -2,6 +2,7 @@
 # On a robot, add: envs=0 'robots=[emulated:al5b]'
 env: rollyard/LowCostArm-v0
 env_args: {motion: incremental}
-algorithm: {name: pilco, bases: 0, past: 2, iterations: 200, restarts: 1, inducing: 80}
+algorithm:
+  {name: pilco, bases: 0, past: 2, effort: 0.15, widen: [0.5, 1], iterations: 200, restarts: 1, inducing: 80}
 workers: 0
 stop: {steps: 160}
