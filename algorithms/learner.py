@@ -111,6 +111,8 @@ class AlgorithmSettings(Settings):
     """Which of a robot's steps the learner can use. They come as extra, shorter fragments."""
     default_stop: ClassVar[dict[str, Any]] = {"steps": 1_000_000}
     """The `stop` section where the user gives no limit."""
+    offline: ClassVar[bool] = False
+    """Whether it takes no steps, so that `stop.steps` is no limit for it."""
     prior_data: ClassVar[PriorData] = "unused"
     """Whether the learner reads `Setup.data`."""
     asks_expert: ClassVar[bool] = False

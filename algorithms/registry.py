@@ -45,6 +45,9 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
 POLICIES = {
     "network": f"{__package__}.policy:NetworkPolicy",
     "teacher": f"{__package__}.privileged:Teacher",
+    "random": f"{__package__}.experts:Random",
+    "residual": f"{__package__}.fronts:Residual",
+    "encoded": f"{__package__}.fronts:Encoded",
     **{
         kind: f"{family.__package__}.{where}"
         for family in FAMILIES

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import show
-from rollyard.algorithms.imitation.experts import Random
+from rollyard.algorithms.experts import Random
 from rollyard.cluster import load_experiment, load_policy, train
 from rollyard.cluster.worker import Evaluator
 from sklearn.linear_model import LinearRegression

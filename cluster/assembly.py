@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..algorithms.adaptive import Adaptive
-from ..algorithms.imitation.experts import Random
-from ..algorithms.imitation.fronts import Behind, Encoded, Fronted, Residual
+from ..algorithms.experts import Random
+from ..algorithms.fronts import Behind, Encoded, Fronted, Residual
 from ..algorithms.learner import Learner, Setup
 from ..algorithms.policy import NetworkPolicy
 from ..algorithms.privileged import SIMULATORS_ONLY, Privileged, Secrets, with_width

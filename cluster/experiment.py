@@ -151,7 +151,9 @@ class Experiment(Settings):
             raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
         if self.robots and self.envs and self.workers == 0:
             raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
-        if self.stop == StopSettings():
+        if self.algorithm.offline:
+            self.stop.steps = None
+        if self.stop.model_dump() == StopSettings().model_dump():
             self.stop = StopSettings(**self.algorithm.default_stop)
         return self
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import model_validator
 
 from ..algorithms.controller import ControllerSettings
-from ..algorithms.imitation.experts import Advised, Random
+from ..algorithms.experts import Advised, Random
 from ..algorithms.learner import Request, Setup
 from ..algorithms.privileged import with_width
 from ..algorithms.registry import ALGORITHMS, find_algorithm

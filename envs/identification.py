@@ -198,9 +198,12 @@ class Identification:
         estimates, block, variables = {}, dict(self._kept), zip(best, deviations, strict=True)
         for rule in randomizer.rules:
             parameter, own = randomizer.parameters[rule.name], rule.variation
-            keys = [f"{rule.name}/{parameter.parts[part]}" for part in rule.parts]
-            for key in [rule.key] if rule.width == 1 else keys:
-                estimates[key] = x = _estimate(key, own, parameter.unit, *next(variables), margin)
+            for part in rule.parts[: rule.width]:
+                key = rule.key if rule.width == 1 else f"{rule.name}/{parameter.parts[part]}"
+                x = _estimate(key, own, parameter.unit, *next(variables), margin)
+                if own.scale and rule.width > 1 and not parameter.nominal[part]:
+                    continue  # such as the mass of a fixed base
+                estimates[key] = x
                 flags = {flag: True for flag in ("log", "shared") if getattr(own, flag)}
                 block[key] = {x.kind: list(x.bounds), **flags}
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from rollyard.algorithms.imitation.fronts import Encoded
+from rollyard.algorithms.fronts import Encoded
 from rollyard.algorithms.learner import Request
 from rollyard.algorithms.off_policy.sac import Sample
 from rollyard.cluster import evaluate, export, load_experiment, load_policy, resume, train

@@ -11,12 +11,12 @@ from torch.nn.functional import cross_entropy
 from ...envs.body import Array
 from ...envs.fragment import Fragment
 from ..demonstrations import adopted
+from ..experts import Advised
 from ..learner import Request, Setup
 from ..neural import NeuralLearner
 from ..policy import Actor
 from ..privileged import with_width
 from ..tape import taped
-from .experts import Advised
 from .settings import CloningSettings, DaggerSettings
 
 MAX_GRAD_NORM = 1.0

@@ -4,10 +4,10 @@ from typing import ClassVar, Literal
 
 from ...tracking.settings import Count, Fraction, NonNegative, Positive, Whole
 from ..controller import ControllerSettings
+from ..experts import Random
 from ..learner import AlgorithmSettings, LearnerClass, PriorData, Setup
 from ..off_policy.settings import DdpgSettings, SacSettings
 from ..stored import StoredPolicy
-from .experts import Random
 
 
 class RandomSettings(ControllerSettings):
@@ -22,6 +22,7 @@ class CloningSettings(AlgorithmSettings):
 
     experiment_defaults = {"envs": 1, "workers": 0}
     default_stop = {"updates": 40}
+    offline = True
     search_space = {"lr": {"loguniform": [1e-4, 1e-2]}, "batch": {"choice": [64, 256, 1024]}}
     structural = {"squash"}
     keeps_envs = False
@@ -48,6 +49,7 @@ class DaggerSettings(CloningSettings):
 
     experiment_defaults = {"envs": 32}
     default_stop = {"steps": 100_000}
+    offline = False
     robot_steps = "recent"
     prior_data = "optional"
     asks_expert = True
@@ -112,6 +114,7 @@ class CqlSettings(SacSettings):
 
     experiment_defaults = SacSettings.experiment_defaults | {"envs": 1, "workers": 0}
     default_stop = {"updates": 100}
+    offline = True
     search_space = SacSettings.search_space | {"conservatism": {"loguniform": [0.1, 10]}}
     robot_steps = None
     prior_data = "required"
@@ -142,4 +145,4 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "ddpgfd": DdpgfdSettings,
     "cql": CqlSettings,
 }
-POLICIES = {"random": "experts:Random", "residual": "fronts:Residual", "encoded": "fronts:Encoded"}
+POLICIES: dict[str, str] = {}

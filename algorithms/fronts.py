@@ -8,15 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...envs.body import Array
-from ...envs.fragment import Fragment
-from ...envs.spec import ActionLayout, EnvSpec, ObservationLayout
-from ..demonstrations import with_states
-from ..learner import Learner, Request
-from ..ops import NUMPY, Ops
-from ..registry import restore_policy
-from ..stored import Extras, StoredPolicy
-from ..wrapper import Wrapper
+from ..envs.body import Array
+from ..envs.fragment import Fragment
+from ..envs.spec import ActionLayout, EnvSpec, ObservationLayout
+from .demonstrations import with_states
+from .learner import Learner, Request
+from .ops import NUMPY, Ops
+from .registry import restore_policy
+from .stored import Extras, StoredPolicy
+from .wrapper import Wrapper
 
 
 @dataclass(frozen=True)

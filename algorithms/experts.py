@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...envs.body import Array
-from ...envs.spec import ActionLayout, ObservationLayout
-from ..policy import Policy
-from ..stored import Extras, StoredPolicy
+from ..envs.body import Array
+from ..envs.spec import ActionLayout, ObservationLayout
+from .policy import Policy
+from .stored import Extras, StoredPolicy
 
 
 @dataclass(frozen=True)
