@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..envs.body import Array
 from ..envs.fragment import Fragment
 from ..envs.spec import ActionLayout, EnvSpec, ObservationLayout
+from ..tracking.errors import UserError
 from .demonstrations import with_states
 from .learner import Learner, Request
 from .ops import NUMPY, Ops
@@ -25,6 +26,9 @@ class Fronted(StoredPolicy):
 
     Columns beyond those that `front` knows, such as privileged ones, are passed on after it.
     """
+
+    key: ClassVar[str]
+    """The experiment key that names `front`."""
 
     front: StoredPolicy
     inner: StoredPolicy
@@ -105,6 +109,7 @@ class Residual(Fronted):
     """`inner` sees the base's action too, and adds up to `scale` of each half range to it."""
 
     kind = "residual"
+    key = "prior.base"
 
     scale: float
 
@@ -135,6 +140,7 @@ class Encoded(Fronted):
     """`inner` sees the encoder's features in place of the observation."""
 
     kind = "encoded"
+    key = "prior.encoder"
 
     def inner_env(self, env: EnvSpec) -> EnvSpec:
         layout = ObservationLayout(()).with_part("features", self.front.layouts[1].size)
@@ -152,9 +158,9 @@ class Encoded(Fronted):
 class Behind(Wrapper):
     """Trains `inner` behind a front. Checkpoints keep the front, in case its own run changes."""
 
-    def __init__(self, inner: Learner, outline: Fronted) -> None:
+    def __init__(self, inner: Learner, outline: Fronted, has_data: bool) -> None:
         super().__init__(inner)
-        self._outline = outline
+        self._outline, self._has_data = outline, has_data
 
     def _around(self, policy: Any) -> Fronted:
         return replace(self._outline, inner=policy)
@@ -174,4 +180,10 @@ class Behind(Wrapper):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._outline = replace(self._outline, front=restore_policy(state[self._outline.kind]))
+        front = restore_policy(state[self._outline.kind])
+        if self._has_data and not front.same_as(self._outline.front):
+            raise UserError(
+                f"{self._outline.key}: that policy has changed since this run began, so the prior "
+                "data would no longer match what was learned"
+            )
+        self._outline = replace(self._outline, front=front)

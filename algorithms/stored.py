@@ -78,6 +78,9 @@ class StoredPolicy(ABC):
             "policies": inner,
         }
 
+    def same_as(self, other: "StoredPolicy") -> bool:
+        return _equal(self.state(), other.state())
+
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """`registry.restore_policy` finds the class, and has restored any inner policies."""
@@ -87,6 +90,14 @@ class StoredPolicy(ABC):
 
 class NotExportable(UserError):
     pass
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_equal(x, second[k]) for k, x in first.items())
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_equal, first, second))
+    return np.array_equal(first, second)
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Array]]:

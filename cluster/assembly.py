@@ -14,17 +14,17 @@ from ..algorithms.experts import Random
 from ..algorithms.fronts import Behind, Encoded, Fronted, Residual
 from ..algorithms.learner import Learner, Setup
 from ..algorithms.policy import NetworkPolicy
-from ..algorithms.privileged import SIMULATORS_ONLY, Privileged, Secrets, with_width
+from ..algorithms.privileged import SIMULATORS_ONLY, Privileged, Secrets, Teacher, with_width
 from ..algorithms.stored import StoredPolicy
 from ..algorithms.wrapper import Wrapper
 from ..envs.fragment import Fragment
-from ..envs.task import TaskEnv
 from ..tracking.errors import UserError
 from ..tracking.run import Run
 from .adversary import check_adversary
 from .experiment import Experiment
 from .prior import PolicySource, controller_in, demonstrations, recorded
 from .results import load_policy
+from .worker import Evaluator
 
 
 def check_learner(experiment: Experiment, setup: Setup) -> None:
@@ -45,23 +45,23 @@ def _under(key: str) -> Iterator[None]:
 
 
 class _Outermost(Wrapper):
-    """Logs how much prior data there is, and refuses a state that other wrappers saved."""
+    """Logs how much prior data there is, and refuses a state with other privileged values."""
 
-    def __init__(self, inner: Learner, steps: int, shape: dict[str, Any]) -> None:
+    def __init__(self, inner: Learner, steps: int, secrets: list[str] | None) -> None:
         super().__init__(inner)
-        self._figures, self._shape = {"prior_steps": steps} if steps else {}, shape
+        self._figures, self._secrets = {"prior_steps": steps} if steps else {}, secrets
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         return super().update(fragments, progress) | self._figures
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"wrapped": self._shape}
+        return super().state() | {"privileged": self._secrets}
 
     def restore(self, state: dict[str, Any]) -> None:
-        saved = state.get("wrapped", {})
-        for key in sorted(saved.keys() | self._shape.keys()):
-            if saved.get(key) != self._shape.get(key):
-                raise UserError(f"{key}: a checkpoint depends on this, so resume cannot change it")
+        if state.get("privileged") != self._secrets:
+            raise UserError(
+                "randomize: a checkpoint depends on its keys, so resume cannot change them"
+            )
         super().restore(state)
 
 
@@ -74,7 +74,8 @@ class _Assembly:
         self._prior, self._algorithm = experiment.prior, experiment.algorithm
         self._directory = Path(experiment.directory)
         self._wrappers: list[Callable[[Learner], Learner]] = []
-        self._shape: dict[str, Any] = {}
+        self._secret_names: list[str] | None = None
+        self._fronts: list[Fronted] = []
         self._gather(min(self._prior.episodes, 1) if trial else self._prior.episodes)
         self._oppose()
         self._adapt()
@@ -85,7 +86,7 @@ class _Assembly:
             if secrets.for_actor:
                 env = replace(env, observations=env.observations.with_part("privileged", width))
             self.setup = replace(self.setup, env=env, secrets=0 if secrets.for_actor else width)
-        self._start = self._starting_policy()
+        self._start = self._starting_policy(secrets)
 
     def build(self) -> Learner:
         learner = self._algorithm.learner()(self._algorithm, self.setup)
@@ -95,7 +96,7 @@ class _Assembly:
                 learner.start_from(self._start, last["learner"] if last else {})
         for wrap in reversed(self._wrappers):
             learner = wrap(learner)
-        return _Outermost(learner, sum(part.steps for part in self.setup.data), self._shape)
+        return _Outermost(learner, sum(part.steps for part in self.setup.data), self._secret_names)
 
     def _path(self, name: object) -> Path:
         return self._directory / Path(str(name)).expanduser()
@@ -145,10 +146,10 @@ class _Assembly:
             return
         if not (keys := list(self.experiment.randomize)):
             raise UserError("adr: it widens the ranges in `randomize`, which is empty")
-        with closing(self.experiment.recipe().make(1)) as env:
-            env.restart(np.zeros(1, int))
-            if isinstance(env, TaskEnv) and settings.score not in ("return", *env.measures()):
-                raise UserError(f"adr.score: this task does not measure {settings.score}")
+        with closing(Evaluator(self.experiment.recipe())) as evaluator:
+            measured = evaluator.play(Random(self._env.observations, self._env.actions), range(1))
+        if settings.score not in measured:
+            raise UserError(f"adr.score: this task does not measure {settings.score}")
         self._wrappers.append(partial(Adaptive, settings=settings, keys=keys))
 
     def _secrets(self) -> Secrets | None:
@@ -171,7 +172,7 @@ class _Assembly:
         self.setup = replace(
             self.setup, data=[with_width(f, secrets.width) for f in self.setup.data]
         )
-        self._shape["randomize"] = list(names)
+        self._secret_names = list(names)
         self._wrappers.append(partial(Privileged, secrets=secrets))
         return secrets
 
@@ -184,31 +185,41 @@ class _Assembly:
             base = self._policy("prior.base", prior.base)
             if getattr(base, "secrets", None) is not None:
                 raise UserError(f"prior.base: {SIMULATORS_ONLY}")
-            self._place(
-                "prior.base", Residual(base, unset, env.observations, env.actions, prior.scale)
-            )
+            self._place(Residual(base, unset, env.observations, env.actions, prior.scale))
         if prior.encoder:
             with _under("prior.encoder"):
                 encoder = load_policy(self._path(prior.encoder)).encoder()
             if encoder.layouts[0] != env.observations:
                 raise UserError("prior.encoder: it learned on other observations than this env's")
             env = self.setup.env
-            self._place("prior.encoder", Encoded(encoder, unset, env.observations, env.actions))
+            self._place(Encoded(encoder, unset, env.observations, env.actions))
 
-    def _place(self, key: str, outline: Fronted) -> None:
-        self._shape[key] = True
+    def _place(self, outline: Fronted) -> None:
+        self._fronts.append(outline)
         data = list(map(outline.shown_inside, self.setup.data))
         self.setup = replace(self.setup, env=outline.inner_env(self.setup.env), data=data)
-        self._wrappers.append(partial(Behind, outline=outline))
+        self._wrappers.append(partial(Behind, outline=outline, has_data=bool(data)))
 
-    def _starting_policy(self) -> NetworkPolicy | None:
+    def _starting_policy(self, secrets: Secrets | None) -> NetworkPolicy | None:
         if not self._prior.start:
             return None
         self._algorithm.require(self._algorithm.takes_start, "no prior.start (try prior.base)")
         with _under("prior.start"):
             policy = load_policy(self._path(self._prior.start))
-            while hasattr(policy, "inner"):
+            taught = secrets.names if secrets and secrets.for_actor else None
+            if getattr(policy, "secrets", None) != taught:
+                raise UserError("its actor and this one's would see other privileged values")
+            if isinstance(policy, Teacher):
                 policy = policy.inner
+            for own in self._fronts:
+                if not isinstance(policy, Fronted) or not replace(policy, inner=own.inner).same_as(
+                    own
+                ):
+                    also = " and prior.scale" if isinstance(own, Residual) else ""
+                    raise UserError(f"that run has to have this one's {own.key}{also}")
+                policy = policy.inner
+            if isinstance(policy, Fronted):
+                raise UserError(f"that run has a {policy.key}, so this one needs the same")
             if not isinstance(policy, NetworkPolicy):
                 raise UserError("that run's policy is no network. Name it as prior.base.")
             policy.require_fit(self.setup.env)

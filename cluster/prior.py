@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from math import isclose
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,13 @@ def recorded(paths: list[str], directory: Path, env: EnvSpec) -> list[Fragment]:
         path = directory / Path(name).expanduser()
         is_run = (path / "experiment.yaml").exists()
         files = sorted(path.glob("robots/*.jsonl")) if is_run else [path]
-        found = [episode for file in files for episode in load_recording(file).episodes]
+        recordings = list(map(load_recording, files))
+        for dt in {recording.about.get("dt") for recording in recordings}:
+            if dt and env.dt and not isclose(dt, env.dt, rel_tol=1e-3):
+                raise UserError(
+                    f"prior.data: {path} has a step of {dt:g} s, and this task one of {env.dt:g} s"
+                )
+        found = [episode for recording in recordings for episode in recording.episodes]
         if not found:
             raise UserError(f"prior.data: {path} holds no recorded steps")
         wanted = (env.observations.size, env.actions.size)

@@ -1,6 +1,7 @@
 """Using a trained run: its policy, scores, video and export. None of this needs torch or Ray."""
 
 from contextlib import closing
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -86,10 +87,12 @@ def evaluate(
 
         limits, recordings = experiment.robot_limits, folder.path / "robots"
         return evaluate_on(robot, policy, recipe, episodes, seed, limits, recordings)
+    seeds = range(seed, seed + episodes)
     with closing(Evaluator(recipe)) as evaluator:
-        scores = summarize(evaluator.play(policy, range(seed, seed + episodes)))
+        scores = summarize(evaluator.play(policy, seeds))
     if robustness:
-        scores["robustness"] = robustness_view(folder, policy, recipe, range(seed, seed + episodes))
+        steps = _checkpoint(folder, checkpoint).get("evaluation", {}).get("env_steps", inf)
+        scores["robustness"] = robustness_view(folder, policy, steps, recipe, seeds)
     if video:
         scores["video"] = str(record_video(run, changes, seed=seed, checkpoint=checkpoint))
     return scores

@@ -14,7 +14,7 @@ from ..envs.recipe import EnvRecipe
 from ..tracking.errors import UserError
 from ..tracking.files import write_text
 from ..tracking.report import ROBUSTNESS, report
-from ..tracking.run import Run
+from ..tracking.run import Row, Run
 from ..tracking.statistics import summarize
 from .experiment import load_experiment
 from .worker import Evaluator
@@ -22,8 +22,8 @@ from .worker import Evaluator
 QUANTILES = (-0.5, -0.25, 0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
 
 
-def _trained(run: Run, rule: Rule, randomizer: Randomizer) -> list[float] | None:
-    """The bounds in training, if they are of the same kind."""
+def _trained(run: Run, row: Row, rule: Rule, randomizer: Randomizer) -> list[float] | None:
+    """The bounds in training at the time of `row`, if they are of the same kind."""
     nominal = randomizer.parameters[rule.name].nominal[rule.parts]
     keys = load_experiment(run.experiment_file).randomize
     if not any(key.partition("/")[0] == rule.name for key in keys):
@@ -32,7 +32,6 @@ def _trained(run: Run, rule: Rule, randomizer: Randomizer) -> list[float] | None
     variation = keys.get(rule.key) or keys.get(rule.name)
     if not variation or variation.kind != rule.variation.kind:
         return None
-    row = (run.metrics() or [{}])[-1]
     reach = np.array([row.get(f"adr/{rule.key}/{side}", 1.0) for side in ("low", "high")])
     start = variation.nearest(nominal).mean()
     return list(variation.amount(start + reach * (np.array([0, 1]) - start)).tolist())
@@ -51,7 +50,7 @@ def _pinned(recipe: EnvRecipe, rule: Rule) -> Iterator[tuple[float, EnvRecipe]]:
 
 
 def robustness_view(
-    run: Run, policy: StoredPolicy, recipe: EnvRecipe, seeds: range
+    run: Run, policy: StoredPolicy, env_steps: float, recipe: EnvRecipe, seeds: range
 ) -> dict[str, Any]:
     """Hold one key of `randomize` at a time, while the others vary. The report shows the result."""
     with closing(recipe.make(1)) as env:
@@ -62,6 +61,10 @@ def robustness_view(
             "'randomize.action_delay={range: [0, 0.1]}'"
         )
     view = {}
+    row: Row = {}
+    for earlier in run.metrics():
+        if earlier["env_steps"] <= env_steps:
+            row |= earlier
     for rule in randomizer.rules:
         points = []
         for amount, pinned in _pinned(recipe, rule):
@@ -71,7 +74,7 @@ def robustness_view(
         label = {"scale": "times nominal", "offset": f"{unit}, added", "range": unit}[kind]
         view[rule.key] = {
             "unit": label,
-            "trained": _trained(run, rule, randomizer),
+            "trained": _trained(run, row, rule, randomizer),
             "points": points,
         }
     write_text(run.path / ROBUSTNESS, json.dumps(view))

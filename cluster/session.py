@@ -128,7 +128,8 @@ def structural_keys(experiment: Experiment) -> list[str]:
     """The dotted keys that shape a checkpoint."""
     algorithm = experiment.algorithm
     own = [f"algorithm.{key}" for key in ("name", *sorted(algorithm.structural))]
-    return ["env", "policy", *own, *(["envs"] if algorithm.keeps_envs else [])]
+    fronts = ["prior.base", "prior.scale", "prior.encoder"]
+    return ["env", "policy", *fronts, *own, *(["envs"] if algorithm.keeps_envs else [])]
 
 
 def _refuse_structural_changes(old: Experiment, new: Experiment) -> None:

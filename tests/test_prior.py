@@ -41,7 +41,12 @@ def test_a_residual_corrects_its_base_and_exports_with_it():
     (exported,) = onnxruntime.InferenceSession(export(run)).run(None, {"obs": obs})
     np.testing.assert_allclose(exported, load_policy(run).act(obs, obs[:, :0])[0], atol=1e-5)
     with pytest.raises(UserError, match=r"prior\.base: a checkpoint depends"):
-        resume(run, ["prior.base=null", "stop.steps=7000"])
+        resume(run, ["prior.base.shift=2", "stop.steps=7000"])
+    again = experiment(prior={"base": BIASED, "start": run})
+    assert score(again, build(again)[0].policy()) == pytest.approx(last(run), abs=0.2)
+    for other in ({"base": EXPERT}, {"base": BIASED, "scale": 0.5}, {}):
+        with pytest.raises(UserError, match=r"prior\.start: that run has .*prior\.base"):
+            build(experiment(prior=other | {"start": run}))
 
 
 def test_a_residual_stays_within_its_scale_and_sees_what_it_acted_on():
@@ -99,6 +104,14 @@ def test_recordings_are_data_too():
     assert last(trained("run", data, "prior.data=shown.jsonl")) > 4.8
     with pytest.raises(UserError, match="recorded for another task"):
         inspect(load_experiment(data | {"env": "tiny:Mixed"}, ["prior.data=shown.jsonl"]))
+    save_recording(Recording({"robot": "arm", "dt": 7.0}, episodes), "slow.jsonl")
+    with pytest.raises(UserError, match="has a step of 7 s"):
+        inspect(load_experiment(data | {"env": "tiny:drifting"}, ["prior.data=slow.jsonl"]))
+
+
+def test_an_offline_learner_ends_whatever_its_step_budget():
+    loaded = load_experiment(experiment(algorithm="bc", stop={"steps": 1000}))
+    assert (loaded.stop.steps, loaded.stop.updates) == (None, 40)
 
 
 @pytest.mark.parametrize(("name", "keys"), [("rlpd", {"critics": 3}), ("ddpgfd", {"n_step": 2})])
@@ -171,6 +184,7 @@ def test_the_conservative_gradient_is_autograd_s():
         ({"env": "tiny:Match", "prior": {"base": "random"}}, "only continuous actions"),
         ({"policy": {"privileged": "critic"}}, "nothing is randomized"),
         ({"adr": {}}, "which is empty"),
+        ({"adr": {}, "randomize": {"action_delay": {"range": [0, 1]}}}, "does not measure success"),
     ],
 )
 def test_mistakes_are_refused(keys, message):
@@ -195,7 +209,10 @@ def test_a_teacher_uses_what_it_knows_and_a_student_works_it_out():
     assert export(student).exists()
 
 
-@pytest.mark.parametrize("algorithm", [DRIFTING["algorithm"], {"name": "sac", **SMALL}])
+@pytest.mark.parametrize(
+    "algorithm",
+    [DRIFTING["algorithm"], {"name": "sac", **SMALL}, {"name": "td3", "noise": "parameter"}],
+)
 def test_only_the_critic_sees_parameters_and_none_come_from_a_robot(algorithm):
     data = DRIFTING | {"algorithm": algorithm, "policy": {"privileged": "critic", "history": 2}}
     learner, rollout = build(data)

@@ -65,7 +65,7 @@ class OffPolicy(NeuralLearner):
         data = [adopted(fragment, actor) for fragment in setup.data]
         self.observe(data)
         self.replay = MixedReplay(settings, setup, actor.state_size, data)
-        self._started = False
+        self.has_start = False
         self.parts["replay"] = self.replay
         self.figures: dict[str, Tensor | float] = {}
 
@@ -87,13 +87,13 @@ class OffPolicy(NeuralLearner):
 
     def start_from(self, policy: NetworkPolicy, state: dict[str, Any]) -> None:
         super().start_from(policy, state)
-        self._started = True
+        self.has_start = True
         for part in self.parts.values():
             if isinstance(part, Target):
                 part.follow(1.0)
 
     def request(self) -> Request:
-        if self.steps < self.settings.warmup and not self._started:
+        if self.steps < self.settings.warmup and not self.has_start:
             policy = replace(self.policy(), explorer=EpsilonGreedy(1.0))
         else:
             policy = self.explore(self.policy())

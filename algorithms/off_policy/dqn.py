@@ -33,7 +33,7 @@ class Dqn(OffPolicy):
         self.network_target = self.target("target", self.actor_parameters)
 
     def explore(self, policy: NetworkPolicy) -> NetworkPolicy:
-        left = max(1 - self.steps / self.settings.epsilon_steps, 0)
+        left = 0 if self.has_start else max(1 - self.steps / self.settings.epsilon_steps, 0)
         return replace(policy, explorer=EpsilonGreedy(left + (1 - left) * self.settings.epsilon))
 
     def _values(self, output: Tensor) -> Tensor:

@@ -34,8 +34,9 @@ class ParameterNoise:
         perturbed, squares = self.perturb(policy), []
         for fragment in fragments:
             envs = slice(fragment.first_env, fragment.first_env + fragment.obs.shape[1])
+            obs = fragment.obs[-1, :, : policy.actor.observations.size]
             plain, noisy = (
-                candidate.act(fragment.obs[-1], fragment.state[-1])[2]["choice"]
+                candidate.act(obs, fragment.state[-1])[2]["choice"]
                 for candidate in (policy, perturbed.share(envs))
             )
             squares.append(np.square(plain - noisy).mean())
