@@ -11,14 +11,18 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
+from rollyard.envs.recipe import EnvRecipe
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors import operations
 from rollyard.hardware_actors.client import Client, stop
+from rollyard.hardware_actors.deploy import leased, play
 from rollyard.hardware_actors.emulators.ctrlp import BURST, STUCK_OPEN
 from rollyard.hardware_actors.emulators.launch import control, emulated_robot, emulator
 from rollyard.hardware_actors.faults import Fault
+from rollyard.hardware_actors.fit import task_for
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import RobotFile, read_robot_file
+from rollyard.tracking.errors import TrainingError
 from rollyard.tracking.files import to_yaml
 from support import wait_for
 
@@ -115,7 +119,7 @@ class Rig(ExitStack):
 
     def wait_until_driven(self):
         """Until a policy is moving the arm: only its commands may be faster than homing."""
-        since, slow = time.monotonic(), 1.1 * self.file.limits.homing_speed
+        since, slow = time.monotonic(), 1.1 * self.robot.envelope.homing_speed
 
         def driven():
             time.sleep(0.05)
@@ -153,12 +157,12 @@ class Wiggle:
 
     state_size = 0
 
-    def __init__(self, mishap=None):
-        self.mishap, self.steps, self.struck_at = mishap, 0, None
+    def __init__(self, mishap=None, width=4):
+        self.width, self.mishap, self.steps, self.struck_at = width, mishap, 0, None
 
     def act(self, obs, state, rng):
         self.steps += 1
-        action = np.full((1, 4), 0.8 * (-1) ** (self.steps // 4), np.float32)
+        action = np.full((1, self.width), 0.8 * (-1) ** (self.steps // 4), np.float32)
         if self.mishap and self.steps == 10:
             self.struck_at = time.monotonic()
             action = action * self.mishap()
@@ -230,6 +234,15 @@ def strike_with_air_fault(rig, cause):
     rig.bench("spoil")
     wait_for(lambda: not rig.status()["leased_to"], 20)
     return seconds
+
+
+def strike_with_mishap(rig, mishap):
+    """The seconds from a policy's mishap on a pneumatic arm to the order to vent."""
+    rig.arm()
+    setting = task_for(rig.robot, EnvRecipe("rollyard/SoftReach-v0"))
+    with suppress(TrainingError, ArithmeticError), leased(rig.robot, setting) as rollout:
+        play(rollout, policy := Wiggle(mishap, 6), 1)
+    return rig.seconds_to_vent(policy.struck_at)
 
 
 def reach_arm(model):

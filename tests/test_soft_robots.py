@@ -9,9 +9,9 @@ import pytest
 import serial
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rig import AIR_FAULTS, Rig, strike_with_air_fault
+from rig import AIR_FAULTS, MISHAPS, Rig, strike_with_air_fault, strike_with_mishap
 from rollyard.envs.recording import load_recording
-from rollyard.hardware_actors import operations
+from rollyard.hardware_actors import body, operations
 from rollyard.hardware_actors.calibrate import calibrate
 from rollyard.hardware_actors.check import check
 from rollyard.hardware_actors.deploy import record
@@ -20,7 +20,7 @@ from rollyard.hardware_actors.emulators.ctrlp import STUCK_OPEN
 from rollyard.hardware_actors.faults import Fault
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import read_robot_file
-from support import wait_for
+from support import Background, rows, wait_for
 from test_guard import SOON, drive
 
 
@@ -88,6 +88,30 @@ def test_every_fault_vents():
         assert rig.position().min() > 0.9 * rig.held[0]
         rig.bench("fault", servo=0, bits=STUCK_OPEN)
         wait_for(lambda: rig.position().max() < 1e3, 10)
+
+
+def test_a_failing_policy_a_lost_marker_and_a_killed_mixed_run_vent(monkeypatch):
+    with Rig("ctrlp", camera=True) as rig:
+        for cause, mishap in MISHAPS.items():
+            assert strike_with_mishap(rig, mishap) < SOON, cause
+
+        def cover():
+            monkeypatch.setattr(body, "FIRST_SIGHT", 0.05)
+            rig.bench("cover", covered=True)
+            return 1
+
+        strike_with_mishap(rig, cover)
+        assert "does not see the marker" in rig.status()["reason"]
+        rig.bench("cover", covered=False)
+
+        rig.arm()
+        keys = [f"robots=[{rig.name}]", "envs=2", "workers=1", "algorithm.batch=256"]
+        with Background("train", "soft-mixed", *keys, "wandb.mode=disabled", "--out", "run") as run:
+            wait_for(lambda: (rows("run") or [{}])[-1].get("robot_steps"), 150)
+            assert rig.status()["armed"] and rig.position().max() > 1e4
+            since = time.monotonic()
+            run.process.kill()
+            assert rig.seconds_to_vent(since) < 2 * SOON
 
 
 def test_no_pressure_outside_the_limits_reaches_the_wire():
