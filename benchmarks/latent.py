@@ -39,14 +39,14 @@ OTHERS = {
         "stop": {"steps": 10_000},
     },
     "CQL on the latent": {
-        "algorithm": CQL | {"buffer": 100_000},
-        "prior": {"expert": "random", "episodes": 1500},
-        "stop": {"updates": 80},
+        "algorithm": CQL | {"buffer": 30_000},
+        "prior": {"expert": "random", "episodes": 1000},
+        "stop": {"updates": 60},
     },
     "CQL on pixels": {
-        "algorithm": CQL | {"buffer": 50_000, "batch": 32},
-        "prior": {"expert": "random", "episodes": 1500},
-        "stop": {"updates": 4},
+        "algorithm": CQL | {"buffer": 30_000, "batch": 32, "gradient_steps": 50},
+        "prior": {"expert": "random", "episodes": 1000},
+        "stop": {"updates": 3},
     },
 }
 
