@@ -32,8 +32,13 @@ def _check(settings: AdversarySettings, env: BatchEnv) -> None:
 
 def check_adversary(settings: AdversarySettings, experiment: Experiment) -> None:
     """Raise a `UserError` if the experiment cannot train against this adversary."""
-    if isinstance(experiment.algorithm, ControllerSettings):
-        raise UserError("adversary: a controller does not train. Try `rollyard eval --adversary`.")
+    algorithm = experiment.algorithm
+    offline = algorithm.prior_data == "required" and "steps" not in algorithm.default_stop
+    if offline or isinstance(algorithm, ControllerSettings):
+        raise UserError(
+            f"adversary: {algorithm.name} takes no training steps to disturb. "
+            "`rollyard eval --adversary` attacks the finished policy."
+        )
     if experiment.robots:
         raise UserError("adversary: it disturbs only simulators, so the run cannot have robots")
     with closing(experiment.recipe().make(1)) as env:

@@ -25,7 +25,7 @@ class Bottleneck(Settings):
 
 
 class AcroSettings(AlgorithmSettings):
-    """An encoder from a multi-step inverse model, without rewards (Islam et al., 2023)."""
+    """An encoder from a multi-step inverse model, without rewards (Islam et al., 2022)."""
 
     # The learner ends the run itself, and there is nothing to score before that.
     default_stop = {"updates": 10**6}
