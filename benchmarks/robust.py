@@ -84,10 +84,14 @@ def sampled(options, trials=20, seconds=1500, dt=0.002):
         errors = []
         for trial in path[: round(length / dt) + 1].swapaxes(0, 1):
             samples = trial[:, :2], trial[:-1, 2:], dt
-            gain = mixed_h2_hinf_from_samples(*samples, D, Q, R, GAMMA, [8, 4]).K
+            try:
+                gain = mixed_h2_hinf_from_samples(*samples, D, Q, R, GAMMA, [8, 4]).K
+            except ValueError:
+                gain = inf
             errors.append(np.linalg.norm(gain - exact) / np.linalg.norm(exact))
         figures = {"Median": f"{np.median(errors):.1%}", "Worst": f"{max(errors):.1%}"}
-        rows.append({"Seconds": length, **figures, "Within 5%": sum(e < 0.05 for e in errors)})
+        counts = {"Within 5%": sum(e < 0.05 for e in errors), "Refused": errors.count(inf)}
+        rows.append({"Seconds": length, **figures, **counts})
     show(f"Error of the sampled gain, in {trials} trials", rows)
 
 

@@ -190,14 +190,19 @@ def mixed_h2_hinf_from_samples(
         operator = (drifts + half + half.swapaxes(1, 2))[:, i, j]
         return np.tensordot(np.linalg.solve(operator.T, -W[i, j]), basis, 1)
 
-    return game.iterate(_matrix("K0", K0, m, n), value, lambda P: np.tensordot(P[i, j], gains, 1))
+    start = _matrix("K0", K0, m, n)
+    try:
+        return game.iterate(start, value, lambda P: np.tensordot(P[i, j], gains, 1))
+    except ValueError as error:
+        raise ValueError(f"{error}, as far as these samples tell. More of them may help.") from None
 
 
 def _rates(before: Array, after: Array, controls: Array, dt: float) -> Array:
     """Fits d(x' P x) = [x' (A' P + P A) x + 2 u' B' P x + c] dt + noise, for each entry of P.
 
     The trapezoid rule removes the bias of the order of dt, but its end point shares the step's
-    noise. So the step's start is the instrument.
+    noise. So the step's start is the instrument. The noise grows with the state, so steps far
+    from the origin get less weight.
     """
     i, j = np.triu_indices(before.shape[1])
 
@@ -205,11 +210,15 @@ def _rates(before: Array, after: Array, controls: Array, dt: float) -> Array:
         cross = 2 * (u[:, :, None] * x[:, None]).reshape(len(x), -1)
         return np.hstack((x[:, i] * x[:, j] * np.where(i == j, 1, 2), cross, np.ones((len(x), 1))))
 
+    precision = np.linalg.pinv(before.T @ before / max(len(before), 1))
     sums: Any = np.zeros((2, *2 * terms(before[:1], controls[:1]).shape[1:]))
     for first in range(0, len(before), CHUNK):
         rows = slice(first, first + CHUNK)
         start, end = (terms(x[rows], controls[rows]) for x in (before, after))
-        sums += start.T @ start, start.T @ end
+        weighted = start.T / (
+            np.vecdot(before[rows] @ precision, before[rows]) + 0.1 * len(precision)
+        )
+        sums += weighted @ start, weighted @ end
     size = np.sqrt(np.diag(sums[0])) + 1e-300
     if np.linalg.matrix_rank(sums[0] / size / size[:, None], 1e-10) < len(size):
         raise ValueError("the samples do not excite the plant: add noise to the controls")
