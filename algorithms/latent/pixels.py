@@ -1,5 +1,6 @@
 """The encoder's first layer: linear in the pixels, at a cost that grows with those that changed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,6 @@ from ...envs.spec import Part
 from ..ops import Weights
 from .walks import picture_axes
 
-SPACINGS = (24, 6)
-"""Pixels between the knots of the coarse grids."""
 PIXEL_SHARE = 0.3
 """A pixel's own weights get few gradients, and so noisy ones. They move this much slower."""
 
@@ -43,16 +42,16 @@ class PixelLayer:
     linear maps, but lets neighbours share what they learn.
     """
 
-    def __init__(self, view: Part, changes: Any, features: int, filters: int) -> None:
+    def __init__(self, view: Part, changes: Any, features: int, filters: int, pyramid: Sequence[int]) -> None:
         """`changes` are all views' differences from the background, as a sparse matrix."""
         (self._rows, self._columns), self._places = picture_axes(view)
         self._features, (channels, pixels) = features, self._places.shape
         self._filter = torch.arange(features) % filters
         self._grids = [
             (_interpolation(self._rows, spacing), _interpolation(self._columns, spacing))
-            for spacing in (SPACINGS if view.image else ())
+            for spacing in (pyramid if view.image else ())
         ]
-        self._own = PIXEL_SHARE if view.image else 1.0
+        self._spread = 1e-3 if view.image else 1.0
         changes = changes.astype(np.float32)
         if view.image:
             size = np.full(changes.shape[1], np.abs(changes.data).sum() / changes.shape[0])
@@ -68,7 +67,7 @@ class PixelLayer:
         (channels, pixels), width = self._places.shape, self._features
         weights = {
             "pixels.channels": rng.normal(1, 0.3, (channels, int(self._filter.max()) + 1)),
-            "pixels.own": rng.normal(0, 1e-3 if self._grids else 1, (pixels, width)),
+            "pixels.own": rng.normal(0, self._spread, (pixels, width)),
         }
         for index, (down, across) in enumerate(self._grids):
             shape = (down.shape[1], across.shape[1], width)
@@ -84,7 +83,7 @@ class PixelLayer:
         table: Tensor = weights["pixels.own"].view(self._rows, -1)
         for index, (down, across) in enumerate(self._grids):
             knots = (across @ weights[f"pixels.grid{index}"]).flatten(1)
-            table = torch.addmm(table, down, knots, beta=1 if index else self._own)
+            table = torch.addmm(table, down, knots, beta=1 if index else PIXEL_SHARE)
         return table.view(-1, self._features)
 
     def __call__(self, weights: Weights, views: Array) -> Tensor:

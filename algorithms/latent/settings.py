@@ -31,7 +31,7 @@ class AcroSettings(AlgorithmSettings):
     default_stop = {"updates": 10**6}
     experiment_defaults = {"eval": {"every": 10**9}}
     structural = {"view", "goal", "samples", "latent", "features", "hidden", "bottleneck"}
-    structural |= {"filters", "lookahead", "inverse_hidden", "encoder_updates"}
+    structural |= {"filters", "pyramid", "lookahead", "inverse_hidden", "encoder_updates"}
     search_space = {"lr": {"loguniform": [5e-4, 1e-2]}, "latent": {"choice": [8, 16, 32]}}
     keeps_envs = False
     robot_steps = "any"
@@ -49,6 +49,8 @@ class AcroSettings(AlgorithmSettings):
     """Width of the encoder's first layer, which is linear in the pixels."""
     filters: Count = 1
     """Learned mixes of the colour channels, among which those features are shared out."""
+    pyramid: list[Annotated[int, Field(ge=2)]] = [24, 6]
+    """That layer also sees the picture shrunk by these factors, so neighbouring pixels share what they learn."""
     hidden: Widths = [64]
     """Widths of the encoder's further layers."""
     bottleneck: Bottleneck | None = None
