@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,3 +58,31 @@ def show(title, rows):
     print(f"\n{title}\n\n| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}")
     for row in rows:
         print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+
+
+def trained_here(run, source, overrides=None):
+    """Train in this process on one thread, unless `run` is complete. Gives processor seconds."""
+    from rollyard import cluster
+
+    if not (note := run / "processor-seconds").exists():
+        shutil.rmtree(run, ignore_errors=True)
+        quiet = {"workers": 0, "threads": 1, "wandb.mode": "disabled", "eval.video": False}
+        began = time.process_time()
+        cluster.train(source, quiet | (overrides or {}), out=run)
+        note.write_text(f"{time.process_time() - began:.0f}")
+    return int(note.read_text())
+
+
+def run_cases(parser, *functions):
+    """Each function takes the parsed options, and yields a title and its rows for each table."""
+    cases = {function.__name__: function for function in functions}
+    parser.add_argument("cases", nargs="*", choices=[[], *cases], help="by default, all")
+    parser.add_argument("--json", action="store_true")
+    options, tables = parser.parse_args(), {}
+    for name in options.cases or cases:
+        for title, rows in cases[name](options):
+            tables.setdefault(title, []).extend(rows)
+            if not options.json:
+                show(title, rows)
+    if options.json:
+        print(json.dumps(tables, indent=2))

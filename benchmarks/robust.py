@@ -1,12 +1,11 @@
 """Robust control: known answers, and robust policies against their plain twins on the arm.
 
-python benchmarks/robust.py [known] [sampled] [game] [ppo] [--out FOLDER] [--seeds N ...]
+python benchmarks/robust.py [known] [sampled] [game] [ppo] [--out FOLDER] [--seeds N ...] [--json]
 
 Runs that the folder already holds are not repeated. All runs in this process, on one thread.
 """
 
 import argparse
-import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -14,10 +13,10 @@ from math import inf
 from pathlib import Path
 
 import numpy as np
-from harness import show
+from harness import run_cases, trained_here
 from rollyard.algorithms.robust import mixed_h2_hinf, mixed_h2_hinf_from_samples
 from rollyard.algorithms.robust.game import Game
-from rollyard.cluster import evaluate_adversary, load_policy, train
+from rollyard.cluster import evaluate_adversary, load_policy
 from rollyard.cluster.worker import Evaluator
 from rollyard.envs.pushed import PushModel
 from rollyard.envs.recipe import EnvRecipe
@@ -26,15 +25,15 @@ from scipy.linalg import block_diag, expm, solve_continuous_are
 A, B = np.array([[0.0, 1], [2, -1]]), np.array([[0.0], [1]])
 D, Q, R, GAMMA = 0.5 * np.eye(2), np.eye(2), np.eye(1), 2.5
 P_STAR = solve_continuous_are(A, np.hstack((B, D)), Q, block_diag(R, -(GAMMA**2) * np.eye(2)))
-QUIET = ("workers=0", "threads=1", "wandb.mode=disabled", "eval.video=false")
-EPISODES, FORCE, DT = 32, 0.5, 0.02
+SEEDS, FORCE, DT = range(5000, 5032), 0.5, 0.02
 ARM = EnvRecipe("rollyard/ArmTorque-v0")
 CHANGES = {
-    "random knocks": {"push_force": {"range": [1.5, 1.5]}, "push_interval": {"range": [0.3, 0.3]}},
     "40 g payload": {"link_mass/hand": {"offset": [0.04, 0.04]}},
     "motors 20% weaker": {"gain": {"range": [0.8, 0.8]}},
     "20 ms delay": {"action_delay": {"range": [0.02, 0.02]}},
+    "1.5 N knocks": {"push_force": {"range": [1.5, 1.5]}, "push_interval": {"range": [0.3, 0.3]}},
 }
+"""Training has none of these, and its adversary's pushes are at most `FORCE`."""
 
 
 def known(options):
@@ -63,15 +62,13 @@ def known(options):
         players = found.feedback.shape[1]
         errors[f"game at {penalty}, gains"] = found.feedback - np.array(gains)[:, :players]
         errors[f"game at {penalty}, value"] = found.cost - value[0, 0] / 2
-    rows = [
-        {"Answer": name, "Largest error": f"{np.abs(x).max():.1e}"} for name, x in errors.items()
-    ]
-    show("Against the Riccati equations", rows)
+    rows = [{"Answer": name, "Largest error": np.abs(x).max()} for name, x in errors.items()]
+    yield "Against the Riccati equations", rows
 
 
 def sampled(options, trials=20, seconds=1500, dt=0.002):
     """One trajectory for each trial, under K = [8, 4] and an Ornstein-Uhlenbeck signal."""
-    rng, steps = np.random.default_rng(0), round(seconds / dt)
+    rng, steps = np.random.default_rng(10), round(seconds / dt)
     held = expm(np.block([[A, B], [np.zeros((1, 3))]]) * dt)[:2].T
     path, signal = np.zeros((steps + 1, trials, 3)), np.zeros(trials)
     for now, following in pairwise(path):
@@ -89,10 +86,11 @@ def sampled(options, trials=20, seconds=1500, dt=0.002):
             except ValueError:
                 gain = inf
             errors.append(np.linalg.norm(gain - exact) / np.linalg.norm(exact))
-        figures = {"Median": f"{np.median(errors):.1%}", "Worst": f"{max(errors):.1%}"}
-        counts = {"Within 5%": sum(e < 0.05 for e in errors), "Refused": errors.count(inf)}
+        figures = {"Median": np.median(errors), "Worst": max(e for e in errors if e < inf)}
+        figures = {f"{name}, %": round(100 * error, 1) for name, error in figures.items()}
+        counts = {"Within 5%": int(sum(e < 0.05 for e in errors)), "Refused": errors.count(inf)}
         rows.append({"Seconds": length, **figures, **counts})
-    show(f"Error of the sampled gain, in {trials} trials", rows)
+    yield f"Error of the sampled gain, in {trials} trials", rows
 
 
 @dataclass(frozen=True)
@@ -123,53 +121,54 @@ def costs(run):
 
     def worst(policies, recipe=ARM):
         with closing(Evaluator(recipe)) as evaluator:
-            return max(-np.mean(evaluator.play(p, range(EPISODES))["return"]) for p in policies)
+            return max(-np.mean(evaluator.play(p, SEEDS)["return"]) for p in policies)
 
+    def attack(**keys):
+        keys = {"adversary": keys | {"levels": 2, "steps": 30_000}, "seed": SEEDS[0]}
+        result = evaluate_adversary(run, keys, episodes=len(SEEDS), checkpoint="last")
+        return result["levels"][-1]["cost"]
+
+    unseen = {name: worst([policy], replace(ARM, randomize=x)) for name, x in CHANGES.items()}
     directions = np.array([*np.eye(3), *-np.eye(3), *product((-1, 1), repeat=3)])
-    found = {
+    forces = {
         "steady force": worst(Pushed(policy, direction, 0) for direction in directions),
         "shaking": worst(Pushed(policy, *x) for x in product(np.eye(3), (1, 2, 4))),
-        **{name: worst([policy], replace(ARM, randomize=x)) for name, x in CHANGES.items()},
+        "new adversary": attack(channel="push", strength=FORCE),
     }
-    keys = {"channel": "push", "strength": FORCE, "levels": 2}
-    attack = evaluate_adversary(run, {"adversary": keys}, episodes=EPISODES, checkpoint="last")
-    found["new adversary"] = attack["levels"][-1]["cost"]
-    return {"none": worst([policy]), **found, "worst case": max(found.values())}
+    return {
+        "none": worst([policy]),
+        **unseen,
+        "worst of other kinds": max(unseen.values()),
+        **forces,
+        "worst of 0.5 N forces": max(forces.values()),
+    }
 
 
-def compare(title, runs, options):
+def compare(preset, twins, options):
     columns = {}
-    for name, (preset, *overrides) in runs.items():
+    for name, overrides in twins.items():
         run = options.out / name.replace(" ", "-")
-        if not run.exists():
-            began = time.process_time()
-            train(preset, [*QUIET, *overrides], out=run)
-            print(f"{name}: {time.process_time() - began:.0f} s of processor time", flush=True)
-        columns[name] = costs(run)
+        columns[name] = {"training, s": trained_here(run, preset, overrides), **costs(run)}
     kinds = next(iter(columns.values()))
-    rows = [{"Disturbance": k} | {n: f"{c[k]:.1f}" for n, c in columns.items()} for k in kinds]
-    show(title, rows)
+    return [{"Disturbance": k} | {n: round(c[k], 1) for n, c in columns.items()} for k in kinds]
 
 
 def game(options):
-    runs = {"plain iLQG": ("arm-game", "algorithm.penalty=infinite"), "game": ("arm-game",)}
-    compare("Cost of an episode", runs, options)
+    twins = {"plain iLQG": {"algorithm.penalty": "infinite"}, "game": {}}
+    yield "Cost of an episode, iLQG", compare("arm-game", twins, options)
 
 
 def ppo(options):
     for seed in options.seeds:
-        preset = ("arm-adversary", f"seed={seed}")
-        runs = {f"plain PPO {seed}": (*preset, "adversary=null"), f"adversarial PPO {seed}": preset}
-        compare("Cost of an episode", runs, options)
+        twins = {
+            f"plain PPO {seed}": {"seed": seed, "adversary": None},
+            f"adversarial PPO {seed}": {"seed": seed},
+        }
+        yield f"Cost of an episode, PPO with seed {seed}", compare("arm-adversary", twins, options)
 
-
-CASES = {case.__name__: case for case in (known, sampled, game, ppo)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
     parser.add_argument("--out", type=Path, default=Path("runs/robust"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options = parser.parse_args()
-    for name in options.cases or CASES:
-        CASES[name](options)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    run_cases(parser, known, sampled, game, ppo)
