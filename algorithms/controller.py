@@ -14,6 +14,7 @@ class ControllerSettings(AlgorithmSettings):
 
     experiment_defaults = {"envs": 1, "workers": 0}
     keeps_envs = False
+    offline = True
     prior_data: ClassVar[PriorData] = "optional"
 
     @abstractmethod

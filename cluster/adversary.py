@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..algorithms.controller import ControllerSettings
 from ..algorithms.learner import Learner, Request, Setup
 from ..algorithms.policy import Policy
 from ..algorithms.robust import AdversarySettings, AttackSettings
@@ -33,8 +32,7 @@ def _check(settings: AdversarySettings, env: BatchEnv) -> None:
 def check_adversary(settings: AdversarySettings, experiment: Experiment) -> None:
     """Raise a `UserError` if the experiment cannot train against this adversary."""
     algorithm = experiment.algorithm
-    offline = algorithm.prior_data == "required" and "steps" not in algorithm.default_stop
-    if offline or isinstance(algorithm, ControllerSettings):
+    if algorithm.offline:
         raise UserError(
             f"adversary: {algorithm.name} takes no training steps to disturb. "
             "`rollyard eval --adversary` attacks the finished policy."

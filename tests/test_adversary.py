@@ -129,6 +129,12 @@ def test_any_learner_trains_against_an_adversary(algorithm):
         (experiment(ARM, adversary={"channel": "push"}), "adversary.strength"),
         (experiment(ARM, {"name": "game"}, adversary={}), "no training steps"),
         (experiment(algorithm="bc", adversary={}, prior={"expert": "random"}), "no training steps"),
+        (
+            experiment(
+                algorithm={"name": "acro", "samples": 0}, adversary={}, prior={"expert": "random"}
+            ),
+            "no training steps",
+        ),
         (experiment(adversary={}, robots=["arm-1"], workers=1), "only simulators"),
         (experiment(algorithm={"name": "game"}), "PushModel"),
         (experiment(ARM, {"name": "game", "penalty": "lots"}), "algorithm.penalty"),

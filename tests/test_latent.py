@@ -160,6 +160,20 @@ def test_a_restored_learner_goes_on_exactly(updates, tmp_path, monkeypatch):
     assert_same(*(finish(learner, rollout).policy().arrays() for learner in (first, second)))
 
 
+def test_nothing_is_learned_from_rewards_goals_or_measures():
+    steps = dict.fromkeys(("encoder_updates", "map_updates", "forward_updates"), 3)
+    data = grid(**PLANNING | steps | {"samples": 200})
+    (first, rollout), (second, _) = build(data), build(data)
+    fragment = rollout.run(first.request())
+    goal, hidden = first.setup.env.observations.parts[0], {}
+    for name in ("obs", "next_obs"):
+        hidden[name] = getattr(fragment, name).copy()
+        hidden[name][..., goal.span] = 0
+    first.update([fragment], 0.0)
+    second.update([replace(fragment, reward=fragment.reward * np.nan, episodes={}, **hidden)], 0.0)
+    assert_same(*(finish(learner, None).policy().arrays() for learner in (first, second)))
+
+
 @pytest.mark.parametrize("steps", [70, None])
 def test_stored_pairs_are_steps_of_one_episode(steps):
     learner, rollout = build(grid(name="acro"))
@@ -180,12 +194,16 @@ def test_stored_pairs_are_steps_of_one_episode(steps):
     assert all(set(range(a, a + k)) <= set(walks.steps) for a, k in zip(first, gaps, strict=True))
 
 
-@given(st.sampled_from([(9, 30), (12, 9, 3), (3, 9, 12), (7,)]), st.integers(1, 3))
-def test_the_sparse_layer_is_a_dense_linear_one(shape, filters):
+@given(
+    st.sampled_from([(9, 30), (12, 9, 3), (3, 9, 12), (7,)]),
+    st.integers(1, 3),
+    st.sampled_from([(), (4,), (24, 6)]),
+)
+def test_the_sparse_layer_is_a_dense_linear_one(shape, filters, pyramid):
     rng, view = np.random.default_rng(0), Part("view", 0, shape, len(shape) > 1)
     background = rng.integers(256, size=np.prod(shape), dtype=np.uint8)
     views = np.where(rng.random((6, len(background))) < 0.2, background[::-1], background)
-    layer = PixelLayer(view, differences(views, background), 4, filters)
+    layer = PixelLayer(view, differences(views, background), 4, filters, pyramid)
     weights = {
         k: torch.tensor(x, dtype=torch.float32) for k, x in layer.initial_weights(rng).items()
     }

@@ -42,7 +42,9 @@ class PixelLayer:
     linear maps, but lets neighbours share what they learn.
     """
 
-    def __init__(self, view: Part, changes: Any, features: int, filters: int, pyramid: Sequence[int]) -> None:
+    def __init__(
+        self, view: Part, changes: Any, features: int, filters: int, pyramid: Sequence[int]
+    ) -> None:
         """`changes` are all views' differences from the background, as a sparse matrix."""
         (self._rows, self._columns), self._places = picture_axes(view)
         self._features, (channels, pixels) = features, self._places.shape

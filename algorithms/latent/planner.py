@@ -92,9 +92,8 @@ class LatentPlanner(StoredPolicy):
         def cost(sequences: Array) -> Array:
             envs, samples = sequences.shape[:2]
             codes, total = now.repeat(samples, axis=0), np.zeros((envs, samples))
-            for vectors in sequences.reshape(envs * samples, self.planner.horizon, -1).swapaxes(
-                0, 1
-            ):
+            plans = sequences.reshape(envs * samples, self.planner.horizon, -1)
+            for vectors in plans.swapaxes(0, 1):
                 codes = self.predict(codes, vectors)
                 miss = codes[on_map].reshape(envs, samples, -1) - target[:, None]
                 total += np.sqrt(np.vecdot(miss, miss))

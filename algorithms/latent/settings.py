@@ -50,7 +50,7 @@ class AcroSettings(AlgorithmSettings):
     filters: Count = 1
     """Learned mixes of the colour channels, among which those features are shared out."""
     pyramid: list[Annotated[int, Field(ge=2)]] = [24, 6]
-    """That layer also sees the picture shrunk by these factors, so neighbouring pixels share what they learn."""
+    """The first layer also sees the picture shrunk by these factors, which ties near pixels."""
     hidden: Widths = [64]
     """Widths of the encoder's further layers."""
     bottleneck: Bottleneck | None = None
@@ -65,6 +65,10 @@ class AcroSettings(AlgorithmSettings):
     """Pairs of views in a gradient step."""
     lr: Positive = 3e-3
     """Adam's step size. It falls to zero over each network's updates."""
+
+    @property
+    def offline(self) -> bool:  # type: ignore[override]
+        return not self.samples
 
     def parts(self, layout: ObservationLayout) -> tuple[Part, Part | None]:
         """The view and the goal."""

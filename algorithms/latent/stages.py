@@ -58,7 +58,9 @@ class Inverse(Stage):
     ) -> None:
         self._settings, self._controls, self._walks = settings, controls, walks
         self.updates, size = settings.encoder_updates, settings.latent
-        self._pixels = PixelLayer(view, walks.views, settings.features, settings.filters, settings.pyramid)
+        self._pixels = PixelLayer(
+            view, walks.views, settings.features, settings.filters, settings.pyramid
+        )
         self._encoder = dense("state", settings.features, settings.hidden, size)
         inputs, outputs = 2 * size + settings.lookahead, controls.size + controls.continuous
         self._head = dense("inverse", inputs, settings.inverse_hidden, outputs)

@@ -70,10 +70,7 @@ class Game:
 
     def breakdown(self, policy: Solution) -> float:
         """The penalty below which pushes gain without bound, near the policy's undisturbed path."""
-        problem, (horizon, pushes) = (
-            self._against(policy, 0),
-            (self.model.horizon, self.model.pushes),
-        )
+        problem, horizon, pushes = self._against(policy, 0), self.model.horizon, self.model.pushes
         path = problem.roll_out(self.model.start[None], horizon, lambda *_: np.zeros((1, pushes)))
         free = problem.expand(path[0][0], path[1][0])
         priced = np.diag([0.0] * len(self.model.start) + [1.0] * pushes)
