@@ -83,20 +83,6 @@ class Actor:
         edges = np.cumsum([self.actions.continuous, *self.actions.choices]).tolist()
         return list(map(slice, edges[:-1], edges[1:]))
 
-    @cached_property
-    def _scaling(self) -> tuple[Array, ...]:
-        """Half range, centre and limits of each action value. Unbounded ones are not scaled."""
-        layout, count = self.actions, len(self.actions.choices)
-        low, high = np.array(layout.low), np.array(layout.high)
-        start, end = np.where(layout.bounded, low, -1), np.where(layout.bounded, high, 1)
-        rows = (
-            [*(end - start) / 2, *np.ones(count)],
-            [*(end + start) / 2, *layout.first],
-            [*low, *np.full(count, -np.inf)],
-            [*high, *np.full(count, np.inf)],
-        )
-        return tuple(np.array(rows, np.float32))
-
     def require_layers(self, settings: PolicySettings) -> None:
         """Refuse settings whose actor could not take this one's weights."""
         own, other = (
@@ -139,13 +125,11 @@ class Actor:
 
     def decode(self, ops: Ops, choice: Any) -> Any:
         """The action that the environment receives."""
-        half, centre, low, high = self._scaling
-        return ops.clip(choice * half + centre, low, high)
+        return self.actions.decode(choice, ops.clip)
 
     def encode(self, action: Array) -> Array:
         """The choice that gives `action`."""
-        half, centre, _, _ = self._scaling
-        return np.asarray((action - centre) / np.where(half > 0, half, 1), np.float32)
+        return self.actions.encode(action)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -121,6 +122,30 @@ class ActionLayout:
     def bounded(self) -> Array:
         """Which continuous values have usable bounds. Some spaces write infinity as 3e38."""
         return np.asarray(np.subtract(self.high, self.low) < 1e30)
+
+    @cached_property
+    def _scaling(self) -> tuple[Array, ...]:
+        """Half range, centre and limits of each action value. Unbounded ones are not scaled."""
+        count = len(self.choices)
+        low, high = np.array(self.low), np.array(self.high)
+        start, end = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
+        rows = (
+            [*(end - start) / 2, *np.ones(count)],
+            [*(end + start) / 2, *self.first],
+            [*low, *np.full(count, -np.inf)],
+            [*high, *np.full(count, np.inf)],
+        )
+        return tuple(np.array(rows, np.float32))
+
+    def decode(self, choice: Any, clip: Callable[[Any, Any, Any], Any] = np.clip) -> Any:
+        """The action for a choice: continuous values around [-1, 1], then option indices."""
+        half, centre, low, high = self._scaling
+        return clip(choice * half + centre, low, high)
+
+    def encode(self, action: Array) -> Array:
+        """The choice that gives `action`."""
+        half, centre, _, _ = self._scaling
+        return np.asarray((action - centre) / np.where(half > 0, half, 1), np.float32)
 
     def reader(self, space: spaces.Space[Any], name: str = "") -> Callable[[Array], Any]:
         """A function from one flat action to a member of `space`."""

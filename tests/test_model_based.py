@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from rollyard.algorithms.model_based.gp_fit import evidence, fit
 from rollyard.algorithms.model_based.moment_search import Propagation, tensor
-from rollyard.algorithms.model_based.moments import bells, sines
+from rollyard.algorithms.model_based.moments import sines
 from rollyard.algorithms.model_based.mpc_policy import StoredCost
 from rollyard.algorithms.model_based.particles import Particles, Problem
 from rollyard.algorithms.model_based.rbf import RbfPolicy
@@ -102,20 +102,9 @@ def test_moment_matching_agrees_with_monte_carlo(case):
     given = tensor(mean), tensor(root.T @ root)
     parts = [(model.mean(rows), model.variance(rows)) for rows in np.split(x, 200)]
     centre, variance = np.concatenate(parts, axis=1)
-    signal, rates, phases = model.signal[:, None], rng.normal(size=(7, 2)), rng.normal(size=2)
-    arrays = (
-        model.points,
-        model.lengths,
-        model.weights * signal,
-        model.inverse * signal[..., None] ** 2,
-    )
-    process = bells(*given, *map(tensor, arrays))
-    prior = tensor(np.diag(model.signal + model.noise))
+    rates, phases = rng.normal(size=(7, 2)), rng.normal(size=2)
     for found, y in (
-        (
-            process._replace(covariance=process.covariance + prior),
-            rng.normal(centre, variance**0.5),
-        ),
+        (Propagation(*case).change(*given), rng.normal(centre, variance**0.5)),
         (sines(*given, tensor(rates), tensor(phases)), np.sin(x @ rates + phases)),
     ):
         together = np.cov(np.hstack((x, y)).T)

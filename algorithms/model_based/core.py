@@ -3,16 +3,39 @@
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...envs.body import Array
 from ...envs.fragment import Fragment
+from ..imitation.experts import Random
 from ..learner import Learner, Request, Setup
-from ..policy import Policy
-from .actions import Uniform, encode
+from ..policy import Extras, Policy
 from .settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Held:
+    """Keeps each random action for `steps` steps. The state is a count and that action."""
+
+    random: Random
+    steps: int
+
+    @property
+    def state_size(self) -> int:
+        return 1 + self.random.actions.size
+
+    def act(
+        self, obs: Array, state: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array, Extras]:
+        count, last = state[:, :1], state[:, 1:]
+        action = np.where(count % self.steps, last, self.random.act(obs, state, rng)[0])
+        return action, np.hstack((count + 1, action)), {}
+
+    def share(self, envs: slice) -> Policy:
+        return self
 
 
 class ModelLearner(Learner):
@@ -47,7 +70,7 @@ class ModelLearner(Learner):
             start, index = np.append(fragment.fresh, ended[:-1]), np.arange(len(rows))
             new = {
                 "obs": fragment.obs[rows, env],
-                "action": encode(self.env.actions, fragment.action[rows, env]),
+                "action": self.env.actions.encode(fragment.action[rows, env]).clip(-1, 1),
                 "next_obs": fragment.next_obs[rows, env],
                 "age": index - np.maximum.accumulate(index * start),
                 "start": start,
@@ -76,7 +99,8 @@ class ModelLearner(Learner):
         if self._given and not self.updates:
             return None
         if self.steps["start"].sum() < self.settings.random_episodes:
-            return Request(Uniform(self.env.actions, self.settings.hold), version=self.updates)
+            random = Random(self.env.observations, self.env.actions)
+            return Request(Held(random, self.settings.hold), version=self.updates)
         return Request(self.explorer(), version=self.updates)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:

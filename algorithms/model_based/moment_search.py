@@ -65,6 +65,11 @@ class Propagation:
         action = mixed(waves, self._blend)
         return action._replace(slope=(p["gain"] + curved.slope) / spread[:, None] @ action.slope)
 
+    def change(self, mean: Tensor, covariance: Tensor) -> Moments:
+        """The model's prediction, noise included, for a Gaussian input."""
+        change = bells(mean, covariance, *self._model)
+        return change._replace(covariance=change.covariance + self._prior)
+
     def step(
         self, mean: Tensor, covariance: Tensor, parameters: Mapping[str, Tensor]
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -72,8 +77,8 @@ class Propagation:
         seen = self._features(mean, covariance)
         action = self._action(seen, parameters)
         inputs = joint(seen.mean, seen.covariance, action)
-        change, count = bells(*inputs, *self._model), len(seen.mean)
-        _, spread = joint(*inputs, change._replace(covariance=change.covariance + self._prior))
+        change, count = self.change(*inputs), len(seen.mean)
+        _, spread = joint(*inputs, change)
         # The action and the change together, as one block on the state.
         by_change = change.slope[:count] + action.slope @ change.slope[count:]
         slope = seen.slope @ torch.hstack((action.slope, by_change))

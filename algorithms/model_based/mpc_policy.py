@@ -14,7 +14,6 @@ from ...envs.small.cost import SaturatingCost, StateCost, features
 from ...envs.spec import ActionLayout, ObservationLayout
 from ...tracking.errors import UserError
 from ..stored import Extras, StoredPolicy
-from .actions import decode
 from .ensemble import Ensemble
 from .gp import Posterior
 from .sampling import Planner
@@ -88,9 +87,9 @@ class MpcPolicy(StoredPolicy):
     def act(
         self, obs: Array, state: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Extras]:
-        obs, middle = obs.astype(float), np.zeros((len(obs), self.actions.size))
+        obs, middle = obs.astype(float), np.zeros((len(obs), self.actions.size), np.float32)
         if self.model is None:
-            return decode(self.actions, middle), state, {}
+            return self.actions.decode(middle), state, {}
         edge = self.planner.state_size(self.actions.size)
         warm, begun, history = np.split(state, [edge, edge + 1], axis=1)
         seen = features(obs, self.cost.function.angles)
@@ -100,4 +99,4 @@ class MpcPolicy(StoredPolicy):
         plan, warm = self.planner.plan(partial(self._costs, obs, history), warm, rng)
         history = np.hstack((seen, plan[:, 0], history))[:, : history.shape[1]]
         state = np.hstack((warm, np.ones_like(begun), history), dtype=np.float32)
-        return decode(self.actions, plan[:, 0]), state, {}
+        return self.actions.decode(plan[:, 0]), state, {}

@@ -11,7 +11,6 @@ from ...envs.small.cost import features, plain_columns
 from ...envs.spec import ActionLayout, ObservationLayout
 from ..ops import Ops
 from ..stored import Extras, StoredPolicy
-from .actions import decode, half_and_centre
 
 Parameters = dict[str, Array]
 
@@ -121,7 +120,7 @@ class RbfPolicy(StoredPolicy):
         seen = features(np.hstack((obs, state), dtype=float), self.angles)
         unit = squash(self.drive(self.standardize(seen)))
         state = np.hstack((unit, state), dtype=np.float32)[:, : self.state_size]
-        return decode(self.actions, unit), state, {}
+        return self.actions.decode(unit.astype(np.float32)), state, {}
 
     def trace(self, ops: Ops, obs: Any, state: Any) -> tuple[Any, Any]:
         def product(x: Any, matrix: Array, bias: Array | float = 0.0) -> Any:
@@ -143,5 +142,4 @@ class RbfPolicy(StoredPolicy):
             drive = drive + product(bells, p["weights"])
         unit = ops.activate("sin", drive) * (9 / 8) + ops.activate("sin", drive * 3.0) * (1 / 8)
         state = ops.concat((unit, state))[:, : self.state_size] if self.state_size else state
-        half, centre = half_and_centre(self.actions)
-        return ops.clip(unit, -1.0, 1.0) * half + centre, state
+        return self.actions.decode(unit, ops.clip), state
