@@ -1,6 +1,6 @@
 """Table I of Cliff and Monteiro's low-cost arm study, and its agents beside PILCO and SAC.
 
-python benchmarks/low_cost_arm.py [AGENT ...] [--seeds N] [--episodes N] [--out FOLDER]
+python benchmarks/low_cost_arm.py [AGENT ...] [--columns SU1 ...] [--seeds N] [--json]
 
 It takes one core. Results that the folder already holds are not repeated, and the table and the
 plot cover all that it holds.
@@ -15,18 +15,9 @@ from pathlib import Path
 import numpy as np
 from harness import show
 from matplotlib.figure import Figure
-from model_based import Trial
+from model_based import AGENTS, Trial
 
 PLANNING = {"rollouts": 10, "depth": 10}
-AGENTS = {
-    "Q-learning": {"name": "qlearning"},
-    "SARSA": {"name": "sarsa"},
-    "Dyna": {"name": "dyna"},
-    "R-max": {"name": "rmax"},
-    "TEXPLORE": {"name": "texplore", **PLANNING},
-    "Continuous Dyna": {"name": "dyna", "continuous": True, **PLANNING},
-    "Continuous TEXPLORE": {"name": "texplore", "continuous": True, **PLANNING},
-}
 OTHERS = ("PILCO", "SAC")
 MOTIONS = ("unconstrained", "incremental")
 COLUMNS = [*product(["single"], MOTIONS, (1, 2, 3)), *product(["per_joint"], MOTIONS, (2, 3))]
@@ -53,6 +44,7 @@ def run(agent, column, seed, episodes):
     keys = {"env_args": task, "seed": seed, "eval": SCORING | {"env_args": task | {"steps": 20}}}
     if agent in AGENTS:
         algorithm = AGENTS[agent] | {"agents": agents}
+        algorithm |= PLANNING if "TEXPLORE" in agent or "Continuous" in agent else {}
         trial = Trial("arm-tabular", keys | {"algorithm": algorithm})
         return learn(trial, joints == 3, lambda returns: len(returns) < episodes)
     if agent == "SAC":
@@ -133,35 +125,52 @@ def summarize(out):
         for key, runs in results.items()
     }
     mean = {key: np.mean(values) for key, values in scores.items()}
-    legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
-    for title, figure in (("Mean return", np.mean), ("Range over the seeds", np.ptp)):
-        rows = [
+    tables = {
+        title: [
             {"Agent": agent}
-            | {label(c): f"{figure(scores.get((agent, c), np.nan)):.2f}" for c in COLUMNS}
+            | {
+                label(c): round(float(figure(scores[agent, c])), 2)
+                if (agent, c) in scores
+                else None
+                for c in COLUMNS
+            }
             for agent in AGENTS
         ]
-        show(f"{title}, in the second half of the episodes ({legend})", rows)
+        for title, figure in (("Mean return", np.mean), ("Range over the seeds", np.ptp))
+    }
     if all(key in mean for key in product(AGENTS, COLUMNS)):
-        show("The paper's orderings", orderings(mean))
+        tables["The paper's orderings"] = orderings(mean)
     plot(results, out / "low-cost-arm.png")
     seconds = sum(result["seconds"] for runs in results.values() for result in runs)
-    print(f"\nPlotted in {out / 'low-cost-arm.png'}. Processor time: {seconds / 60:.1f} min")
+    about = {"plot": str(out / "low-cost-arm.png"), "processor minutes": round(seconds / 60, 1)}
+    return tables | {"In all": [about]}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", choices=[[], *AGENTS, *OTHERS], help="by default, all")
+    labels = list(map(label, COLUMNS))
+    legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
+    parser.add_argument("--columns", nargs="+", choices=labels, default=labels, help=legend)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--episodes", type=int, default=200, help="in each cell of the table")
+    parser.add_argument("--episodes", type=int, default=200, help="the second half is averaged")
     parser.add_argument("--out", type=Path, default=Path("runs/low-cost-arm"))
+    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    folder = options.out / f"{options.episodes}-episodes"
+    folder.mkdir(parents=True, exist_ok=True)
+    columns = [column for column in COLUMNS if label(column) in options.columns]
     for seed, agent, column in product(
-        range(options.seeds), options.agents or [*AGENTS, *OTHERS], COLUMNS
+        range(options.seeds), options.agents or [*AGENTS, *OTHERS], columns
     ):
-        path = options.out / f"{agent}-{label(column)}-{seed}.json".replace(" ", "-")
+        path = folder / f"{agent}-{label(column)}-{seed}.json".replace(" ", "-")
         if not path.exists() and (agent in AGENTS or column[::2] == ("single", 3)):
             began, result = time.process_time(), run(agent, column, seed, options.episodes)
             about = {"agent": agent, "column": column, "seconds": time.process_time() - began}
             path.write_text(json.dumps(result | about))
-    summarize(options.out)
+    tables = summarize(folder)
+    if options.json:
+        print(json.dumps(tables, indent=2))
+    else:
+        for title, rows in tables.items():
+            show(title, rows)
