@@ -10,7 +10,7 @@ import numpy as np
 
 from ...envs.body import Array
 from ...envs.fragment import Fragment
-from ..imitation.experts import Random
+from ..experts import Random
 from ..learner import Learner, Request, Setup
 from ..policy import Extras, Policy
 from .settings import ModelSettings

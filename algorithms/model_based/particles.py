@@ -56,7 +56,7 @@ class Particles:
         self.states[0, :, :outputs] = starts
         shapes = [seen], [len(p["centres"])], [actions], [outputs, seen + actions]
         self._tape = Tape(self.states, *(np.zeros((steps, count, *shape)) for shape in shapes))
-        forward(self._controller, process, *_packed(noise), self._tape)
+        forward(self._controller, process, _packed(noise)[0], self._tape)
         self._reached = self.states[1:, :, :outputs]
 
     @property
