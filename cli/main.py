@@ -10,7 +10,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..tracking.errors import TrainingError, UserError
+from .cluster import app as cluster_commands
 from .identify import identify
+from .job import app as job_commands
 from .output import Json, describe_adversary, describe_robustness, describe_scores, present
 from .robot import app as robot_commands
 
@@ -25,6 +27,8 @@ app = typer.Typer(
 )
 app.add_typer(robot_commands, name="robot")
 app.command()(identify)
+app.add_typer(cluster_commands, name="cluster")
+app.add_typer(job_commands, name="job")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[
@@ -47,7 +51,7 @@ def _describe_training(result: dict[str, Any]) -> str:
     return (
         f"{cause} after {result['env_steps']:,} steps{real} and "
         f"{result['seconds']:.0f} s.\n{label}: {scores}\n"
-        f"Run folder: {result['run']}"
+        f"Run folder: {result['url'] or result['run']}"
     )
 
 
@@ -93,7 +97,7 @@ def resume(
     from .progress import Display
     from .sweep_table import describe_sweep, follow
 
-    if Run(run).sweep_file.exists():
+    if Run.open(run).sweep_file.exists():
         search = partial(tuning.resume, run, overrides or (), address=address)
         present(lambda: follow(search), as_json, describe_sweep)
         return

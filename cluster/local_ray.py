@@ -2,12 +2,17 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+import psutil
+
 from ..hardware_actors.processes import FULL_PRIORITY
 from ..tracking.errors import UserError
+from .auth import refused
+from .head import Head, find_address, is_loopback, own_node
 from .janitor import janitor
 
 QUIET = {
@@ -40,13 +45,43 @@ def connected(address: str | None, cpus: int, punctual: bool = False) -> Iterato
             scope.enter_context(janitor())
         scope.callback(ray.shutdown)
         if address:
-            try:
-                ray.init(address, logging_level=logging.ERROR)
-            except (ConnectionError, ValueError) as error:
-                raise UserError(f"cannot join a Ray cluster at {address}: {error}") from None
+            _join(address)
         else:
             _start_private(cpus, QUIET | (FULL_PRIORITY if punctual else {}))
         yield
+
+
+def own_addresses() -> dict[str, str]:
+    """Each IPv4 address of this machine, with its interface."""
+    working = {name for name, facts in psutil.net_if_stats().items() if facts.isup}
+    return {
+        entry.address: name
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if entry.family == socket.AF_INET and name in working
+    }
+
+
+def _join(address: str) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    if address != "auto" or own_node():
+        head = Head(find_address(address))
+        address, alive = head.address, [node for node in head.nodes() if node.state == node.ALIVE]
+        if not own_addresses().keys() & {node.node_manager_address for node in alive}:
+            raise UserError(
+                f"--address: this machine is no node of the cluster at {address}. Use `rollyard "
+                f"job submit`, or first run `rollyard cluster join {address} --cpus 0`"
+            )
+    try:
+        # Otherwise Ray puts the machine's network address in the place of a loopback one.
+        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not is_loopback(address)):
+            ray.init(address, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError:
+        raise refused(address) from None
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise UserError(f"cannot join a Ray cluster at {address}: {error}") from None
 
 
 def _start_private(cpus: int, variables: dict[str, str]) -> None:

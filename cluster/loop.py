@@ -164,6 +164,7 @@ class Training:
             "episodes": counters.episodes,
             "updates": counters.updates,
             "dropped_steps": counters.dropped_steps,
+            **self.pool.figures(),
             **figures,
             **(self._robots.figures(counters.env_steps) if self._robots else {}),
         }

@@ -11,9 +11,9 @@ from ..hardware_actors.rollout import task_for
 from ..hardware_actors.settings import EMULATED, RobotFile, is_file
 from ..tracking.errors import UserError, unknown
 from .experiment import Experiment
-from .serve import resource
+from .node import resource
 
-HANDOVER_SECONDS = 2
+HANDOVER_SECONDS = 4
 
 
 def local_files(experiment: Experiment, address: str | None) -> dict[int, RobotFile]:
@@ -26,7 +26,7 @@ def local_files(experiment: Experiment, address: str | None) -> dict[int, RobotF
     files = {
         index: find_robot(entry, index)
         for index, entry in enumerate(experiment.robots)
-        if is_file(entry) or entry.startswith(f"{EMULATED}:") or not (address or _offered(entry))
+        if is_file(entry) or entry.startswith(f"{EMULATED}:") or not (address or offered(entry))
     }
     names = [files[i].name if i in files else name for i, name in enumerate(experiment.robots)]
     for name, count in Counter(names).items():
@@ -39,7 +39,7 @@ def local_files(experiment: Experiment, address: str | None) -> dict[int, RobotF
     return files
 
 
-def _offered(name: str) -> bool:
+def offered(name: str) -> bool:
     """Whether a cluster that this process has already joined, as a trial has, serves the robot."""
     ray = sys.modules.get("ray")
     return bool(ray and ray.is_initialized() and resource(name) in ray.cluster_resources())
@@ -49,9 +49,9 @@ def served(name: str) -> dict[str, Any]:
     """Ray would wait for ever for a resource that is missing or taken."""
     import ray
 
-    if resource(name) not in (offered := ray.cluster_resources()):
+    if resource(name) not in (resources := ray.cluster_resources()):
         prefix = resource("")
-        names = [key.removeprefix(prefix) for key in offered if key.startswith(prefix)]
+        names = [key.removeprefix(prefix) for key in resources if key.startswith(prefix)]
         raise UserError(f"robots: {unknown('served robot', name, names)}")
     # Ray takes a moment to notice that the last run has let go.
     deadline = time.monotonic() + HANDOVER_SECONDS

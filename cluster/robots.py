@@ -1,14 +1,13 @@
 """A run's robots, as the training loop sees them: their leases, steps and accounts."""
 
-import logging
 import select
 import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -16,8 +15,8 @@ from typing import Any, Literal
 
 from ..algorithms.learner import Request
 from ..envs.fragment import Fragment, joined_steps
-from ..envs.recording import Journal, load_recording, step_line
-from ..hardware_actors.actor import Delivery, Order, RobotActor
+from ..envs.recording import load_recording
+from ..hardware_actors.actor import Order
 from ..hardware_actors.operations import guarded
 from ..hardware_actors.processes import this_process
 from ..hardware_actors.rollout import reason_for
@@ -25,29 +24,13 @@ from ..hardware_actors.settings import EMULATED
 from ..tracking.errors import TrainingError
 from ..tracking.run import Row, Run
 from .experiment import Experiment
+from .parcel import Files
+from .robot_link import Link
 from .robot_places import local_files, served
 
-log = logging.getLogger("rollyard")
-BEAT_SECONDS, START_SECONDS, FINISH_SECONDS = 0.2, 120, 10
-RECENT_EPISODES = 10
+BEAT_SECONDS = 0.2
 RECORDINGS = "train-[0-9][0-9][0-9]-*.jsonl"
 MEASURES = {"return": "episode_return", "success": "success_rate", "error": "error_mean"}
-
-
-@dataclass
-class _Member:
-    order: Order
-    actor: Any
-    copy: Journal | None = None
-    """The run folder's recording, where the actor's machine cannot write it."""
-    call: Any = None
-    counts: dict[str, int] = field(default_factory=dict)
-    episodes: dict[str, list[float]] = field(default_factory=dict)
-    gap: bool = False
-
-    def note(self, step: Fragment) -> None:
-        for key, values in step.episodes.items():
-            self.episodes[key] = (self.episodes.get(key, []) + values)[-RECENT_EPISODES:]
 
 
 class Robots:
@@ -55,10 +38,10 @@ class Robots:
 
     def __init__(self, experiment: Experiment, run: Run, ledger: dict[str, Any]) -> None:
         self._experiment, self._folder, self.ledger = experiment, run.path / "robots", ledger
-        self._members: list[_Member] = []
-        self._version = 0
+        self._members: list[Link] = []
+        self._run, self._version = run, 0
         self._any_age = experiment.algorithm.robot_steps == "any"
-        self._recovered = list(self._recover())
+        self._recovered: list[tuple[dict[str, Any], Fragment]] = []
 
     def _account(self, recording: Path, source: str) -> dict[str, Any]:
         blank = {"source": source, "used": 0, "dropped": 0, "left": 0, "evaluated": 0}
@@ -80,46 +63,49 @@ class Robots:
 
     def start(self, scope: ExitStack, address: str | None, env_steps: int) -> None:
         """Lease every robot. Ray must be running. They stand still until they get a policy."""
-        if not self._experiment.robots:
-            return
+        names = self._open(scope, address) if self._experiment.robots else []
+        self._recovered = list(self._recover())
+        numbers = (int(path.name.split("-")[1]) for path in self._folder.glob(RECORDINGS))
+        experiment, session = self._experiment, max(numbers, default=-1) + 1
+        files = Files(experiment.to_dict())
+        for index, (name, member) in enumerate(zip(names, self._members, strict=True)):
+            order = Order(
+                name,
+                member.source,
+                replace(experiment.recipe(), randomize={}),
+                experiment.robot_limits,
+                (experiment.seed, env_steps, session, index, 1),
+                self._folder / f"train-{session + index:03}-{member.source}.jsonl",
+                this_process(),
+                f"the run {self._run.url or self._run.path} on {socket.gethostname()}",
+                self._run.id,
+            )
+            member.start(order, files)
+        for member in self._members:
+            member.await_start()
+
+    def _open(self, scope: ExitStack, address: str | None) -> list[str]:
+        """Start an actor beside each robot, and give the robots' names."""
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        experiment, files = self._experiment, local_files(self._experiment, address)
+        files, names = local_files(self._experiment, address), []
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         for file in files.values():
             scope.enter_context(guarded(file))
         scope.enter_context(closing(self))
-        numbers = (int(path.name.split("-")[1]) for path in self._folder.glob(RECORDINGS))
-        session = max(numbers, default=-1) + 1
-        for index, entry in enumerate(experiment.robots):
-            name = files[index].name if index in files else entry
+        for index, entry in enumerate(self._experiment.robots):
+            names.append(name := files[index].name if index in files else entry)
             source = f"{EMULATED}-{index}" if entry.startswith(f"{EMULATED}:") else name
             place = {"scheduling_strategy": here} if index in files else served(name)
-            order = Order(
-                name,
-                source,
-                replace(experiment.recipe(), randomize={}),
-                experiment.robot_limits,
-                (experiment.seed, env_steps, session, index, 1),
-                self._folder / f"train-{session + index:03}-{source}.jsonl",
-                this_process(),
-                f"the run {self._folder.parent} on {socket.gethostname()}",
-            )
-            actor = ray.remote(RobotActor).options(num_cpus=0, **place).remote(order)
-            self._members.append(_Member(order, actor, call=actor.start.remote()))  # type: ignore[attr-defined]
+            self._members.append(Link.open(source, place, served=index not in files))
         for member in self._members:
-            try:
-                ray.get(member.call, timeout=START_SECONDS)
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from None
-            except ray.exceptions.RayError as error:
-                raise TrainingError(f"{member.order.name} did not start: {error}") from None
-            member.call = None
+            member.rescue(self._run)
+        return names
 
     @property
     def sources(self) -> list[str]:
-        return [member.order.source for member in self._members]
+        return [member.source for member in self._members]
 
     def recovered(self) -> list[Fragment]:
         """Once, the recorded episodes that the checkpoint missed."""
@@ -132,7 +118,7 @@ class Robots:
         """Send the robots the newest policy, and give the steps that have arrived, at once."""
         fragments, self._version = self.recovered(), self._version + 1
         for member in self._members:
-            if member.call and (delivery := self._receive(member, 0)):
+            if member.call and (delivery := member.receive(0)):
                 fragments += self._usable(member, delivery.steps, request.steps or 1)
             if member.actor and not member.call:
                 member.call = member.actor.exchange.remote(request.policy, self._version)
@@ -156,9 +142,9 @@ class Robots:
             for member in waiting.values():
                 member.call = member.call or member.actor.report.remote()
             for index, member in list(waiting.items()):
-                delivery = self._receive(member, BEAT_SECONDS)
+                delivery = member.receive(BEAT_SECONDS)
                 if not member.actor:
-                    raise TrainingError(f"the run cannot go on without {member.order.source}")
+                    raise TrainingError(f"the run cannot go on without {member.source}")
                 if delivery:
                     self._own(member)["left"] += len(delivery.steps)
                     steps[index] += [s for s in delivery.steps if s.version == self._version]
@@ -176,33 +162,10 @@ class Robots:
                 member.note(step)
         return steps
 
-    def _own(self, member: _Member) -> dict[str, Any]:
-        return self._account(member.order.recording, member.order.source)
+    def _own(self, member: Link) -> dict[str, Any]:
+        return self._account(member.recording, member.source)
 
-    def _receive(self, member: _Member, timeout: float, ending: bool = False) -> Delivery | None:
-        import ray
-
-        name = member.order.source
-        try:
-            if not ray.wait([member.call], timeout=timeout)[0]:
-                return None
-            delivery: Delivery = ray.get(member.call)
-        except ray.exceptions.RayError:
-            log.warning("the actor of %s died, and that robot has left the run", name)
-            member.actor = member.call = None
-            member.counts["faults"] = member.counts.get("faults", 0) + 1
-            return None
-        member.call, member.counts = None, delivery.counts
-        if delivery.recording:
-            member.copy = member.copy or Journal(member.order.recording, delivery.recording)
-            member.copy.append(b"".join(map(step_line, delivery.steps)))
-        for note in delivery.notes:
-            log.warning("%s", note)
-        if delivery.failure and not ending:
-            raise TrainingError(f"{name} stopped: {delivery.failure}")
-        return delivery
-
-    def _usable(self, member: _Member, steps: list[Fragment], length: int) -> list[Fragment]:
+    def _usable(self, member: Link, steps: list[Fragment], length: int) -> list[Fragment]:
         """Unbroken runs of the steps that the learner can use, no longer than a simulator's."""
         account = self._own(member)
         runs: list[list[Fragment]] = []
@@ -235,11 +198,11 @@ class Robots:
         row = {f"robot_{key}": value for key, value in self._figures(self._members).items()}
         row["sim_steps"] = env_steps - row["robot_steps"]
         for member in self._members if len(self._members) > 1 else ():
-            own = self._figures([member], source := member.order.source)
+            own = self._figures([member], source := member.source)
             row |= {f"robot/{source}/{key}": value for key, value in own.items()}
         return row
 
-    def _figures(self, members: list[_Member], source: str | None = None) -> Row:
+    def _figures(self, members: list[Link], source: str | None = None) -> Row:
         row: Row = {
             "steps": self._total("used", source),
             "dropped_steps": self._total("dropped", source),
@@ -292,25 +255,8 @@ class Robots:
     def _finish(self) -> None:
         """End the leases. The steps that were still under way are on disk for a `resume`."""
         for member in self._members:
-            account = self._own(member)
-            last = member.actor and member.actor.finish.remote()
-            complete = True
-            for call in filter(None, (member.call, last)):
-                member.call = call
-                delivery = self._receive(member, FINISH_SECONDS, ending=True)
-                account["left"] += len(delivery.steps) if delivery else 0
-                complete &= delivery is not None
-            if member.copy:
-                member.copy.close()
-                if complete and member.actor:
-                    member.call = member.actor.forget.remote()
+            self._own(member)["left"] += member.finish(self._run)
 
     def close(self) -> None:
-        import ray
-
         for member in self._members:
-            if member.actor:
-                # A lease that is still held, as when the learner could not start, ends in peace.
-                with suppress(ray.exceptions.RayError):
-                    ray.get(member.actor.finish.remote(), timeout=FINISH_SECONDS)
-                ray.kill(member.actor)
+            member.close()

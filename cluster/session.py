@@ -1,6 +1,7 @@
 """`train` and `resume`: everything that happens around the training loop."""
 
 import logging
+import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from .assembly import build_learner, check_learner
 from .experiment import Experiment, Overrides, Source, load_experiment
 from .local_ray import connected, cores
 from .loop import Counters, Pause, Training
+from .parcel import Files
 from .pool import LocalPool, Pool, RayPool
 from .results import export, record_video
 from .worker import Assignment
@@ -52,6 +54,8 @@ class Result:
     robot_dropped_steps: int = 0
     """Too old for the learner, or under way when training stopped. All are in the recordings."""
     robot_eval_steps: int = 0
+    url: str | None = None
+    """Where the run is kept, if `run` is only this machine's copy."""
     scored_on: str = "simulator"
     """Where `best` and `last` come from. Without simulators: `robot` or its training episodes."""
 
@@ -160,7 +164,10 @@ def inspect(experiment: Experiment, address: str | None = None) -> tuple[EnvSpec
 
 def session_facts(experiment: Experiment, spec: EnvSpec, files: list[Path]) -> dict[str, Any]:
     env = {"env": experiment.env, "env_args": experiment.env_args, "dt": spec.dt, **spec.facts}
-    return provenance(Path(experiment.directory), files) | {"env": env}
+    return provenance(Path(experiment.directory), files) | {
+        "host": socket.gethostname(),
+        "env": env,
+    }
 
 
 def _session(
@@ -236,6 +243,7 @@ def _session(
         seconds=counters.seconds,
         best=training.best or {},
         last=counters.evaluation,
+        url=run.url,
         scored_on=experiment.scored_on,
         **robots.totals() if robots else {},
     )
@@ -264,18 +272,14 @@ def _workers(
         experiment.recipe(evaluation=True),
         slice(0, experiment.envs),
         (experiment.seed, env_steps),
-        niceness=15 if experiment.robots else 0,
     )
     if not count:
         with closing(LocalPool(job)) as local:
             yield local
         return
     with connected(address, max(cores(), count), punctual=bool(experiment.robots)):
-        import ray
-
-        if experiment.workers == "auto":
-            count = max(min(int(ray.cluster_resources().get("CPU", 0)), experiment.envs), 1)
-        with closing(RayPool(job, count)) as pool:
+        limit = None if experiment.workers == "auto" else count
+        with closing(RayPool(job, limit, Files(experiment.to_dict()))) as pool:
             yield pool
 
 

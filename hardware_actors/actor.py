@@ -1,6 +1,5 @@
 """The robot actor: runs a policy at the robot's rate, on the machine with the cable."""
 
-import os
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ from ..algorithms.policy import Policy
 from ..envs.fragment import Fragment
 from ..envs.recipe import EnvRecipe
 from ..tracking.errors import TrainingError, UserError
+from ..tracking.storage import own_folder
 from .faults import Disconnected, Fault
 from .operations import find_robot, require_armed
 from .processes import find_process, keep_time
@@ -29,7 +29,11 @@ STALL_SECONDS = 30.0
 POLL_SECONDS = 0.2
 REPORT_SECONDS = 0.05
 """How long a call may wait for an answer. Heartbeats and stops queue behind it."""
-SPOOL = Path(os.environ.get("XDG_STATE_HOME", "~/.local/state"), "rollyard/recordings")
+
+
+def _spool(run: str) -> Path:
+    """Where a run on another machine is recorded here, until it has every step."""
+    return own_folder("state") / "recordings" / run
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Order:
     recording: Path
     trainer: dict[str, Any]
     holder: str
+    run: str
+    """The run's id."""
 
 
 @dataclass
@@ -71,8 +77,7 @@ class _Work:
 class RobotActor:
     """The loop has a thread of its own. Calls only hand it policies and take its steps."""
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
+    def __init__(self) -> None:
         self._steps: deque[Fragment] = deque()
         self._notes: deque[str] = deque()
         self._work: _Work | None = None
@@ -81,9 +86,23 @@ class RobotActor:
         self._closing, self._answered = threading.Event(), threading.Event()
         self._loop = threading.Thread(target=self._run, daemon=True)
 
-    def start(self) -> None:
+    def spooled(self, run: str, source: str, sizes: dict[str, int]) -> dict[str, bytes | None]:
+        """This robot's recordings for a run, with the content of those that the run has less of."""
+        return {
+            path.name: path.read_bytes() if path.stat().st_size > sizes.get(path.name, 0) else None
+            for path in _spool(run).glob(f"train-???-{source}.jsonl")
+        }
+
+    def forget(self, run: str, names: list[str]) -> None:
+        """Remove this machine's copies of recordings, now that the run has all of them."""
+        for name in names:
+            (_spool(run) / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            _spool(run).rmdir()
+
+    def start(self, order: Order) -> None:
         """Take the lease."""
-        order = self._order
+        self._order = order
         # Policies can be of the user's own classes.
         sys.path.append(str(order.recipe.directory))
         robot = Robot(find_robot(order.name))
@@ -104,8 +123,7 @@ class RobotActor:
 
     def _begin_recording(self) -> None:
         order = self._order
-        spooled = Path(SPOOL, f"{time.strftime('%Y%m%d-%H%M%S')}-{order.recording.name}")
-        path = spooled.expanduser() if self._remote else order.recording
+        path = _spool(order.run) / order.recording.name if self._remote else order.recording
         self._rollout.record(path, env=order.recipe.name, env_args=dict(order.recipe.args))
 
     def exchange(self, policy: Policy, version: int) -> Delivery:
@@ -153,11 +171,6 @@ class RobotActor:
         self._loop.join(2)
         self._rollout.close()
         return self._delivery()
-
-    def forget(self) -> None:
-        """Remove this machine's copy of the recording, now that the trainer has all of it."""
-        if self._remote and self._rollout.journal:
-            self._rollout.journal.path.unlink()
 
     def _run(self) -> None:
         try:

@@ -5,7 +5,6 @@ import signal
 import time
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,7 +58,7 @@ def test_ppo_uses_recent_robot_steps_and_counts_the_stale_ones():
     for _ in range(5):
         group.exchange(request := learner.request())
     steps = [rollout.run(replace(request, steps=1, version=v)) for v in (1, 2, 3, 3, 4, 5, 5)]
-    member = robots._Member(SimpleNamespace(recording=Path("a.jsonl"), source="arm"), None)
+    member = robots.Link("arm", None, recording=Path("a.jsonl"))
     fragments = group._usable(member, steps, length=3)
     assert list(group.totals().values()) == [5, 2, 0] and fragments[0].fresh
     assert max(fragment.steps for fragment in fragments) <= 3

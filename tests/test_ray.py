@@ -2,19 +2,23 @@
 
 import os
 import signal
+import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import ray
+from rollyard.algorithms.learner import Request
 from rollyard.cluster import load_experiment, train
+from rollyard.cluster import pool as pools
 from rollyard.cluster.local_ray import connected
 from rollyard.cluster.pool import RayPool
 from rollyard.cluster.worker import Assignment
 from rollyard.tracking.checkpoints import read_state
 from rollyard.tracking.errors import TrainingError, UserError
 from rollyard.tracking.run import Run
-from support import assert_same, build, experiment, rows
+from support import assert_same, build, experiment, rows, wait_for
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -39,11 +43,12 @@ def test_no_two_environments_share_draws_and_a_new_worker_does_not_replay_them()
         with closing(RayPool(Assignment(recipe, recipe, slice(0, 8), (0,)), 2)) as pool:
             for episode in range(4):
                 if episode == 2:
-                    os.kill(inside(pool._actors[1], lambda _: os.getpid()), signal.SIGKILL)
+                    os.kill(inside(pool.crew.ready[1].actor, lambda _: os.getpid()), signal.SIGKILL)
                 pool.submit(request)
                 assert [fragment.first_env for fragment in pool.collect()] == [0, 4]
                 values = [
-                    inside(a, lambda w: w._rollout.env.randomizer.values) for a in pool._actors
+                    inside(hand.actor, lambda w: w._rollout.env.randomizer.values)
+                    for hand in pool.crew.ready
                 ]
                 drawn.append(np.concatenate([value["link_mass"][:, 0] for value in values]))
         return np.array(drawn)
@@ -106,3 +111,54 @@ def test_more_workers_than_the_cluster_has_cpus_are_refused():
     with pytest.raises(UserError, match="workers: 5 need a CPU each, and the cluster has 2"):
         train(experiment(workers=5), out="run")
     Run("run").require_vacant()
+
+
+def test_a_request_is_published_once_for_all_workers(monkeypatch):
+    published, put = [], ray.put
+    monkeypatch.setattr(ray, "put", lambda value: published.append(value) or put(value))
+    train(experiment(workers=2), out="run")
+    versions = [value.version for value in published if isinstance(value, Request)]
+    assert len(versions) == rows("run")[-1]["updates"] == 4
+
+
+@pytest.mark.parametrize("trouble", ["frozen", "slow"])
+def test_a_troubled_worker_holds_nobody_up_and_comes_back(trouble, monkeypatch):
+    monkeypatch.setattr(pools, "LAG_SECONDS", 1 if trouble == "slow" else 1e9)
+    data = experiment()
+    recipe, request = load_experiment(data).recipe(), build(data)[0].request()
+
+    def answer():
+        pool.submit(request)
+        fragments = pool.collect()
+        lanes = [f.first_env + env for f in fragments for env in range(f.valid.shape[1])]
+        assert lanes == list(range(8)) and sum(f.steps for f in fragments) == 256
+        return fragments
+
+    with closing(RayPool(Assignment(recipe, recipe, slice(0, 8), (0,)), 2)) as pool:
+        answer()
+        victim = pool.crew.ready[1]
+        victim.tolerance, victim.penalty = 1 if trouble == "frozen" else 1e9, 0
+        pid = inside(victim.actor, lambda _: os.getpid())
+        if trouble == "frozen":
+            os.kill(pid, signal.SIGSTOP)
+        else:
+            hold, folder = Path("hold").resolve(), Path.cwd()
+            hold.touch()
+
+            def slow_down(worker):
+                advance = worker._rollout.env.advance
+
+                def held(*arguments):
+                    while (folder / "hold").exists():
+                        time.sleep(0.05)
+                    return advance(*arguments)
+
+                worker._rollout.env.advance = held
+
+            inside(victim.actor, slow_down)
+        # The healthy worker's episodes go on, and it plays the other's piece in new ones.
+        assert [fragment.fresh for fragment in answer()] == [False, True]
+        assert pool.dropped_steps == 128 and len(answer()) == 1
+        assert len(pool.evaluate(request.policy, range(4))["return"]) == 4
+        os.kill(pid, signal.SIGCONT) if trouble == "frozen" else hold.unlink()
+        wait_for(lambda: len(answer()) == 2)

@@ -1,5 +1,5 @@
 """Searches over experiments, on Ray Tune."""
 
-from .sweep import SweepResult, resume, sweep
+from .sweep import SweepResult, resume, submit, sweep
 
-__all__ = ["SweepResult", "resume", "sweep"]
+__all__ = ["SweepResult", "resume", "submit", "sweep"]

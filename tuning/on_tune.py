@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,15 @@ from unittest.mock import patch
 
 import ray
 from ray import cloudpickle, tune
+from ray.tune.execution.tune_controller import TuneController
 
 from ..cluster.experiment import Experiment
 from ..cluster.interrupts import Interrupts
-from ..tracking.errors import UserError
+from ..cluster.parcel import Files
+from ..tracking.errors import StorageError, UserError
+from ..tracking.ledger import trial_run
+from ..tracking.mirror import WRITER
+from .depot import Visit, open_depot
 from .planner import Planner
 from .trial import Outcome, run_job
 
@@ -41,9 +46,15 @@ def _trainable(config: dict[str, Any]) -> None:
 
     # The job may hold the user's own classes, and name an id that only their script registered.
     sys.path[:] = dict.fromkeys([*config["path"], *sys.path])
-    job, recipe = cloudpickle.loads(bytes.fromhex(config["job"]))
-    recipe.register()
-    outcome = run_job(job, heartbeat)
+    try:
+        visit = Visit(config["depot"])
+    except (StorageError, UserError) as error:
+        outcome = Outcome(error=str(error), temporary=True)
+    else:
+        job, recipe = cloudpickle.loads(bytes.fromhex(config["job"]))
+        recipe.register()
+        with visit.moved(job) as here:
+            outcome = run_job(here, heartbeat)
     tune.report({"outcome": [asdict(outcome)]})
 
 
@@ -54,17 +65,20 @@ class _Interrupted(Exception):
 class _Jobs(tune.search.Searcher):
     """Offers the planner's jobs as trials."""
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, depot: dict[str, Any] | None) -> None:
         super().__init__()
-        self._planner = planner
+        self._planner, self._depot = planner, depot
 
     def suggest(self, trial_id: str) -> Any:
         if (job := self._planner.next_job()) is None:
             return self.FINISHED if self._planner.idle else None
+        # A process on a lost node may still be working on this trial, and must write no more.
+        (job.run.path / WRITER).unlink(missing_ok=True)
         parcel = cloudpickle.dumps((job, job.experiment.recipe())).hex()
         return {
             "name": job.name,
             "job": parcel,
+            "depot": self._depot,
             "path": [job.experiment.directory, str(Path.cwd())],
         }
 
@@ -84,7 +98,11 @@ class _Outcomes(tune.Callback):
         self._deaths: Counter[str] = Counter()
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._planner.record(trial.config["name"], Outcome(**trial.last_result["outcome"][0]))
+        planner = self._planner
+        done = planner.record(trial.config["name"], Outcome(**trial.last_result["outcome"][0]))
+        if trial.config["depot"] and (run := trial_run(planner.run, done)).experiment_file.exists():
+            # Another machine has written where its own copy of the user's files is.
+            run.write_experiment(planner.experiment(done).to_dict())
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         name, error = trial.config["name"], trial.get_error()
@@ -102,8 +120,25 @@ class _Outcomes(tune.Callback):
             raise _Interrupted
 
 
-def reserve(examples: Sequence[Experiment]) -> tuple[Any, int]:
-    """What each trial reserves, and how many fit at once, given the extremes of the space."""
+def _reuse_actor(
+    controller: Any, trial: Any, reuse: Any = TuneController._maybe_reuse_cached_actor
+) -> bool:
+    """Tune would end an actor that is still starting whenever another falls idle.
+
+    With short jobs, a slow node or one that joins later would then never get to work.
+    """
+    own = controller._trial_to_actor.get(trial)
+    starting = own and controller._actor_manager.is_actor_started(own)
+    return bool(
+        (not starting or trial in controller._resetting_trials) and reuse(controller, trial)
+    )
+
+
+def reserve(examples: Sequence[Experiment], pinned: bool) -> tuple[Any, int]:
+    """What each trial reserves, and how many fit at once, given the extremes of the space.
+
+    The learners of a `pinned` sweep stay on this machine.
+    """
     resources = ray.cluster_resources()
     workers, threads = (
         max(int(getattr(e, key)) for e in examples) for key in ("workers", "threads")
@@ -120,14 +155,20 @@ def reserve(examples: Sequence[Experiment]) -> tuple[Any, int]:
     side_by_side = max(cpus // (workers + threads), 1)
     if resources.get("GPU") and any(example.device != "cpu" for example in examples):
         learner["GPU"] = 1 / -(-side_by_side // resources["GPU"])
+    if pinned:
+        learner[f"node:{ray.util.get_node_ip_address()}"] = 0.001
     return tune.PlacementGroupFactory([learner] + [{"CPU": 1}] * workers), side_by_side
 
 
-def execute(planner: Planner, reserved: tuple[Any, int], on_change: Callable[[], None]) -> None:
-    """Run jobs until the planner has no more."""
+def execute(
+    planner: Planner, reserved: tuple[Any, int], on_change: Callable[[], None], files: Files | None
+) -> None:
+    """Run jobs until the planner has no more. `files` are for a Ray that may have other nodes."""
     bundles, side_by_side = reserved
     quiet = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        # The newer output prints a banner even when it is told to be silent.
+        "RAY_AIR_NEW_OUTPUT": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -139,14 +180,16 @@ def execute(planner: Planner, reserved: tuple[Any, int], on_change: Callable[[],
     interrupts = Interrupts()
     with (
         tempfile.TemporaryDirectory() as scratch,
+        open_depot(files) if files else nullcontext() as depot,
         patch.dict(os.environ, quiet),
+        patch.object(TuneController, "_maybe_reuse_cached_actor", _reuse_actor),
         interrupts.watching(),
         interrupts.held(),
         suppress(_Interrupted),
     ):
         tune.run(
             _trainable,
-            search_alg=_Jobs(planner),
+            search_alg=_Jobs(planner, depot),
             callbacks=[_Outcomes(planner, on_change, interrupts)],
             num_samples=-1,
             resources_per_trial=bundles,

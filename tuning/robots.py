@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from ..cluster.robot_places import offered
 from ..cluster.session import inspect
 from ..hardware_actors.client import stop
 from ..hardware_actors.operations import find_robot, guard_status
@@ -18,6 +19,10 @@ class SharedRobots:
         named = {entry for experiment in lists for entry in experiment.robots}
         self.shared = sorted(entry for entry in named if not entry.startswith(f"{EMULATED}:"))
         """Not those given as `emulated:MODEL`, of which each trial starts its own."""
+
+    def attached(self) -> bool:
+        """Whether one can be reached only from this machine, because no node serves it."""
+        return not all(map(offered, self.shared))
 
     def require_ready(self) -> None:
         """A disarmed robot stops the sweep, which would otherwise fail one trial after another."""

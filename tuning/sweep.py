@@ -11,7 +11,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..cluster import jobs
 from ..cluster.experiment import (
+    Experiment,
     Overrides,
     Source,
     load_experiment,
@@ -19,10 +21,11 @@ from ..cluster.experiment import (
     read_experiment,
 )
 from ..cluster.local_ray import connected, cores
+from ..cluster.parcel import Files
 from ..cluster.results import export
 from ..cluster.session import inspect, new_folder, session_facts
 from ..tracking.errors import TrainingError, UserError
-from ..tracking.files import replacing, to_yaml, write_text
+from ..tracking.files import replacing
 from ..tracking.ledger import Ledger, trial_run
 from ..tracking.report import report
 from ..tracking.run import Run
@@ -80,9 +83,29 @@ def resume(
         if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
             raise UserError(f"{key}: resuming a sweep can only change {', '.join(RESUMABLE)}")
     given = read_experiment(folder.experiment_file, changes)
-    if "search.trials" in changes and given["search"]["scheduler"] == "pbt":
+    if "search.trials" in changes and given["search"].get("scheduler") == "pbt":
         raise UserError("search.trials: a population cannot change its size")
     return _conduct(folder, given, Ledger.read(folder), address, on_progress)
+
+
+def submit(
+    source: Source,
+    overrides: Overrides = (),
+    *,
+    out: str | Path | None = None,
+    address: str | None = None,
+) -> jobs.Job:
+    """Sweep as a job on a cluster. The rest of `rollyard.cluster.jobs` applies to it."""
+    return jobs.submit(source, overrides, out=out, address=address, check_search=_checked)
+
+
+def _checked(given: dict[str, Any]) -> tuple[SearchSettings, Space, list[Experiment]]:
+    search = parse(SearchSettings, given.get("search") or {}, "search")
+    space = Space(given, search.space)
+    examples = space.check()
+    if search.scheduler != "none" and not space.base.stop.used(0, 0, 0):
+        raise UserError(f"search.scheduler: {search.scheduler} needs stop.steps or stop.seconds")
+    return search, space, examples
 
 
 def _conduct(
@@ -93,11 +116,8 @@ def _conduct(
     on_progress: Listener | None,
 ) -> SweepResult:
     ledger = earlier or Ledger(secrets.token_hex(4))
-    search = parse(SearchSettings, given.get("search") or {}, "search")
-    space = Space(given, search.space)
-    base, examples = space.base, space.check()
-    if search.scheduler != "none" and not base.stop.used(0, 0, 0):
-        raise UserError(f"search.scheduler: {search.scheduler} needs stop.steps or stop.seconds")
+    search, space, examples = _checked(given)
+    base = space.base
     search.space, ledger.cost, ledger.cost_limit = space.dimensions, search.cost, search.cost_limit
     planner, facts = (
         Planner(run, search, space, ledger),
@@ -110,18 +130,19 @@ def _conduct(
     }
     # Loading Tune takes seconds, which the wait for Ray can hide.
     with ThreadPoolExecutor(1) as background:
-        import ray  # noqa: F401
+        import ray
 
         loading = background.submit(import_module, f"{__package__}.on_tune")
         with run.locked(), Watcher(planner, on_progress) as watcher:
             if earlier is None:
                 run.require_vacant()
+            files = Files(stored) if address or ray.is_initialized() else None
             with connected(address, cores(), punctual=bool(base.robots)):
                 on_tune = loading.result()
-                resources = on_tune.reserve(examples)
+                resources = on_tune.reserve(examples, planner.robots.attached())
                 ledger.write(run)
                 run.begin_session(stored, facts)
-                on_tune.execute(planner, resources, watcher.poll)
+                on_tune.execute(planner, resources, watcher.poll, files)
             watcher.poll(now=True)
             return _conclude(planner, watcher, stored)
 
@@ -154,7 +175,7 @@ def _conclude(planner: Planner, watcher: Watcher, config: dict[str, Any]) -> Swe
     shown = max(repeats, key=lambda trial: trial.scores[-1], default=winner)
 
     best_file = run.path / "best.yaml"
-    write_text(best_file, to_yaml(planner.experiment(shown).to_dict()))
+    run.write_experiment(planner.experiment(shown).to_dict(), best_file)
     with replacing(run.checkpoints.best) as partial:
         shutil.copyfile(trial_run(run, shown).checkpoints.best, partial)
     export(run.path)

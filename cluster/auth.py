@@ -1,0 +1,59 @@
+"""The cluster's token. It stays in a private file, and off every command line."""
+
+import os
+import secrets
+import sys
+from pathlib import Path
+
+from ..tracking.errors import UserError
+
+PATH_VARIABLE, VARIABLE = "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN"
+
+
+def token_file() -> Path:
+    """Where Ray looks."""
+    return Path(os.environ.get(PATH_VARIABLE) or "~/.ray/auth_token").expanduser()
+
+
+def refused(address: str) -> UserError:
+    return UserError(
+        f"the cluster at {address} wants its token, and this machine has none or another. "
+        f"Copy ~/.ray/auth_token from the head to {token_file()}"
+    )
+
+
+def _write(path: Path, token: str) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(token)
+
+
+def install_token(source: str | Path) -> None:
+    """Make the token in a file, or on standard input for `-`, this machine's."""
+    try:
+        text = sys.stdin.read() if str(source) == "-" else Path(source).expanduser().read_text()
+    except (OSError, ValueError) as error:
+        raise UserError(f"--token-file: cannot read it ({type(error).__name__})") from None
+    if len(text.split()) != 1:
+        raise UserError("--token-file: this should hold the token and nothing else")
+    _adopt(text.strip())
+
+
+def _adopt(token: str) -> None:
+    path = token_file()
+    if path.exists():
+        if (old := path.read_text().strip()) == token:
+            return
+        _write(path.with_name(f"{path.name}.previous"), old)
+    _write(path, token)
+
+
+def node_environment(create: bool) -> dict[str, str]:
+    """For a node's processes: authentication on, whatever the shell says, and no token in it."""
+    variables, path = dict(os.environ), token_file()
+    if token := variables.pop(VARIABLE, "").strip():
+        _adopt(token)
+    elif create and not (path.exists() and path.read_text().strip()):
+        _write(path, secrets.token_hex(32))
+    return variables | {"RAY_AUTH_MODE": "token", PATH_VARIABLE: str(path)}

@@ -1,0 +1,181 @@
+"""A lab with a head, a simulator node, a robot node and a user's project on a laptop."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest.mock import patch
+
+from hosts import Network, give_token
+from rig import Rig
+from rollyard.tracking.files import to_yaml
+from support import rows, wait_for
+
+PATIENCE = 200
+TARGET = -15.0
+"""An untrained policy gets about -30."""
+TASK = """
+import json
+import time
+from pathlib import Path
+
+from rollyard.envs.reach import arm_reach
+
+
+def make(num_envs, pause=0.0):
+    model = json.loads(Path("models/task.json").read_text())
+    env = arm_reach(num_envs, arm=model["arm"])
+    env.task.horizon, advance = model["horizon"], env.advance
+    if pause:
+        env.advance = lambda *arguments: time.sleep(pause) or advance(*arguments)
+    return env
+"""
+PPO = {"lr": 3e-3, "gamma": 0.9, "gae_lambda": 0.8, "batch": 1024, "minibatch": 256, "std": 0.5}
+EXPERIMENT = {
+    "env": "my_task:make",
+    "algorithm": {"name": "ppo", "epochs": 4, **PPO},
+    "policy": {"hidden": [32, 32], "activation": "tanh"},
+    "envs": 32,
+    "threads": 1,
+    "eval": {"episodes": 8, "video": False},
+    "wandb": {"mode": "disabled"},
+}
+ENDLESS = [
+    "algorithm={name: sac, batch: 32, warmup: 64, collect: 32, update_ratio: 0.02}",
+    "envs=4",
+    "workers=auto",
+    "env_args.pause=0.02",
+    "eval.episodes=1",
+    "eval.every=1e9",
+    "checkpoints.seconds=2",
+    "stop.seconds=3600",
+]
+SWEEP = [
+    "algorithm=ars",
+    "envs=8",
+    "stop.steps=800",
+    "env_args.pause=0.01",
+    "search={trials: 4, rungs: 2, finalists: 1, final_seeds: 2}",
+]
+
+
+class Lab(Network):
+    def __init__(self):
+        super().__init__()
+        self._faults = 0
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self):
+        self.head, self.sim, self.arm = map(self.host, ("head", "sim", "robot"))
+        self.write_project()
+        self.up = self.head.rollyard("cluster", "up", "--cpus", 1)
+        self.address = self.up["address"]
+        give_token(self.head, self.laptop, self.arm)
+        with ThreadPoolExecutor() as pool:
+            joining = pool.submit(self.join, self.sim)
+            self.enter_context(patch.dict(os.environ, ROLLYARD_RUNTIME_DIR=str(self.arm.guards)))
+            self.rig = self.enter_context(Rig(limits={"homing_speed": 1.0}))
+            self.rig.arm()
+            self.arm.rollyard(*shlex.split(self.up["join"])[1:], "--robot", self.rig.name)
+            joining.result()
+
+    def write_project(self):
+        project = self.laptop.home / "project"
+        (project / "models").mkdir(parents=True)
+        (project / "models/task.json").write_text(json.dumps({"arm": "so101", "horizon": 20}))
+        (project / ".gitignore").write_text("models/\n")
+        (project / "my_task.py").write_text(TASK)
+        (project / "reach.yaml").write_text(to_yaml(EXPERIMENT))
+
+    def remove_project(self):
+        shutil.rmtree(self.laptop.home / "project")
+
+    @property
+    def token(self):
+        return (self.head.home / ".ray/auth_token").read_text()
+
+    def join(self, host):
+        words = [*shlex.split(self.up["join"])[1:], "--cpus", 1, "--token-file", "-"]
+        return host.rollyard(*words, input=self.token)
+
+    def job(self, *arguments):
+        return self.laptop.rollyard("job", *arguments, "--address", self.address)
+
+    def submit(self, *arguments):
+        return self.job("submit", "project/reach.yaml", *arguments)["id"]
+
+    def await_success(self, job):
+        done = self.laptop.attempt("job", "logs", job, "--follow", "--address", self.address)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def fetch(self, job):
+        """The fetched run, as seen from outside."""
+        return self.laptop.disk / Path(self.job("fetch", job)["run"]).relative_to(self.folder)
+
+    def folder_of(self, name):
+        """Where the head keeps a run."""
+        places = (f".local/state/rollyard/runs/{name}", f".cache/rollyard/runs/*/{name}")
+        return wait_for(
+            lambda: [p for place in places for p in self.head.home.glob(place)], PATIENCE
+        )[0]
+
+    def await_row(self, folder, condition=lambda row: True):
+        """Wait for a new row of metrics that meets the condition."""
+        seen = len(rows(folder))
+
+        def found():
+            time.sleep(0.05)
+            return next(filter(condition, rows(folder)[seen:]), None)
+
+        return wait_for(found, PATIENCE)
+
+    def await_driven(self):
+        """A busy machine can hold up the heartbeat. A person would then arm the robot again."""
+        since, slow = time.monotonic(), 1.1 * self.rig.file.limits.homing_speed
+
+        def driven():
+            nonlocal since
+            time.sleep(0.1)
+            if not self.rig.status()["armed"]:
+                self.rig.arm()
+                since = time.monotonic()
+            return sum(max(e["speed"]) > slow for e in self.rig.events(since, ["goal"])) > 3
+
+        wait_for(driven, PATIENCE)
+
+    def await_rejoined(self, folder):
+        """Until the trainer hears from the robot again, after a cut that it has reported."""
+        self._faults += 1
+        self.await_row(folder, lambda row: row["robot_faults"] >= self._faults)
+
+    def round_trip(self):
+        """Seconds that the robot's node takes to connect to the head."""
+        code = (
+            "import socket, sys, time; began = time.monotonic();"
+            "socket.create_connection((sys.argv[1], 8265)); print(time.monotonic() - began)"
+        )
+        return float(self.arm.run(sys.executable, "-c", code, self.head.address).stdout)
+
+    def spool(self):
+        return list(self.arm.home.glob(".local/state/rollyard/recordings/*/*"))
+
+    def new_head(self):
+        """A machine with an empty disk takes the dead head's address and token."""
+        old, token = self.head, self.token
+        old.kill()
+        self.head = self.host("second", old.address)
+        (self.head.home / ".ray").mkdir()
+        (self.head.home / ".ray/auth_token").write_text(token)
+        self.head.rollyard("cluster", "up", "--cpus", 1)
+
+    def status(self):
+        return self.laptop.rollyard("cluster", "status", "--address", self.address)
