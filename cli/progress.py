@@ -11,14 +11,14 @@ from rich import progress
 from rich.console import Console
 
 from ..cluster import Progress, Result
+from ..tracking.run import Run
 
 LINE_SECONDS = 10
 
 
 def say_how_to_resume(console: Console, run: Path) -> None:
-    console.print(
-        f"Stopped. Continue with: rollyard resume {shlex.quote(str(run))}", soft_wrap=True
-    )
+    place = shlex.quote(Run(run).url or str(run))
+    console.print(f"Stopped. Continue with: rollyard resume {place}", soft_wrap=True)
 
 
 class Display:

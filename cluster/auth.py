@@ -3,6 +3,8 @@
 import os
 import secrets
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..tracking.errors import UserError
@@ -27,6 +29,26 @@ def _write(path: Path, token: str) -> None:
     path.unlink(missing_ok=True)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(token)
+
+
+def known_tokens() -> set[bytes]:
+    found = {os.environ.get(VARIABLE, "").encode()}
+    with suppress(OSError):
+        found.add(token_file().read_bytes())
+    return {token.strip() for token in found} - {b""}
+
+
+@contextmanager
+def on_probation() -> Iterator[None]:
+    """If what follows fails, this machine gets back the token that it had."""
+    path = token_file()
+    old = path.read_text().strip() if path.exists() else ""
+    try:
+        yield
+    except BaseException:
+        if old and path.read_text().strip() != old:
+            _write(path, old)
+        raise
 
 
 def install_token(source: str | Path) -> None:

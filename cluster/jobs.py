@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..tracking.archive import unpack
+from ..tracking.checkpoints import is_step
 from ..tracking.errors import UserError, unknown
 from ..tracking.mirror import continues
 from ..tracking.run import Run
@@ -203,6 +204,5 @@ def _copy(source: FolderStore, folder: Path, target: Run) -> None:
         for name in names:
             (target.path / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(folder / name, target.path / name)
-        for name in local.listing().keys() - names.keys():
-            if Path(name).match("checkpoints/step-*"):
-                local.delete(name)
+        for name in filter(is_step, local.listing().keys() - names.keys()):
+            local.delete(name)

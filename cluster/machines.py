@@ -18,7 +18,7 @@ from ..hardware_actors.processes import find_process
 from ..hardware_actors.settings import EMULATED
 from ..tracking.errors import TrainingError, UserError
 from . import jobs
-from .auth import install_token, node_environment, token_file
+from .auth import install_token, node_environment, on_probation, token_file
 from .head import TIMEOUT, Head, find_address, host_and_port, node_file, own_node
 from .local_ray import cores, own_addresses
 from .node import Plan, resource
@@ -95,9 +95,10 @@ def join(
     """Offer this machine to a cluster. One with robots keeps its CPUs for them, by default."""
     host_and_port(address)
     offer = _offer(cpus, robots, 0 if robots else cores())
-    if token_from:
-        install_token(token_from)
-    return _start(Plan(address, *offer, host=host and _own_host(host)))
+    with on_probation():
+        if token_from:
+            install_token(token_from)
+        return _start(Plan(address, *offer, host=host and _own_host(host)))
 
 
 def _start(plan: Plan) -> dict[str, Any]:

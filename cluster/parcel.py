@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 import shutil
 import sys
@@ -19,8 +20,9 @@ from ..tracking.archive import pack, unpack
 from ..tracking.errors import UserError
 from ..tracking.run import Run
 from ..tracking.storage import own_folder
-from .auth import token_file
+from .auth import known_tokens
 
+log = logging.getLogger("rollyard")
 LARGEST = 95 << 20
 """Ray's job server takes 100 MiB."""
 IGNORE_FILE = ".rollyardignore"
@@ -94,7 +96,7 @@ class Files:
 
     def _is_ignored(self, path: Path) -> bool:
         forms = (path.name, str(path), os.path.relpath(path, self.directory))
-        return path == token_file() or any(fnmatch(f, p) for f in forms for p in self._ignored)
+        return any(fnmatch(f, p) for f in forms for p in self._ignored)
 
     def _walk(self, top: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         """Git's ignore rules play no part: meshes and models are often kept out of git."""
@@ -143,6 +145,7 @@ class Files:
         if not self._holds_module(directory) and self._holds_module(self._cwd):
             found = {directory / f.relative_to(self._cwd): f for f in self._walk(self._cwd)} | found
         _require_small(list(found.values()), directory)
+        found = _without_tokens(found)
         root = Path(os.path.commonpath([directory, *(place.parent for place in found)]))
         files: dict[str, Path | bytes] = {str(p.relative_to(root)): f for p, f in found.items()}
         # An archive and a bucket have no empty folders.
@@ -150,6 +153,24 @@ class Files:
         pack(files, archive := io.BytesIO())
         renamed = {t: os.path.relpath(p, directory) for t, p in named.items() if t[0] in "/~"}
         return Parcel(archive.getvalue(), str(directory.relative_to(root)), renamed)
+
+
+def _without_tokens(found: dict[Path, Path]) -> dict[Path, Path]:
+    """A copy that was made for `join --token-file` must not end up in a run folder or a bucket."""
+    tokens, kept = known_tokens(), {}
+    for place, file in found.items():
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise UserError(
+                f"cannot read {file}: {error.strerror}. If it need not travel, list it in "
+                f"{IGNORE_FILE}"
+            ) from None
+        if any(token in content for token in tokens):
+            log.warning("%s holds the cluster's token, and stays on this machine", file)
+        else:
+            kept[place] = file
+    return kept
 
 
 def _require_small(files: list[Path], directory: Path) -> None:

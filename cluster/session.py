@@ -220,7 +220,7 @@ def _session(
             if robots:
                 robots.start(scope, address, counters.env_steps)
             run.begin_session(experiment.to_dict(), facts)
-            run.rewind(counters.updates)
+            run.rewind(counters.env_steps, counters.updates)
             config = experiment.to_dict() | {"provenance": facts}
             tracking = WandbSettings(mode="disabled") if trial else experiment.wandb
             wandb = logging_scope.enter_context(WandbLog(run, tracking, config))

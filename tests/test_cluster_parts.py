@@ -4,12 +4,13 @@ import io
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 from rollyard.cluster import evaluate, jobs, machines, parcel, resume, train
-from rollyard.cluster.auth import install_token, node_environment
+from rollyard.cluster.auth import install_token, node_environment, on_probation
 from rollyard.cluster.parcel import Files
 from rollyard.tracking import mirror
 from rollyard.tracking.errors import BusyError, StorageError, UserError
@@ -59,6 +60,14 @@ def test_a_parcel_holds_what_the_experiment_needs_and_nothing_private():
         assert moved == {"urdf": "../shared/arm.urdf", "logs": "/var"}
 
 
+def test_a_copy_of_the_token_does_not_travel(caplog):
+    token = Path(node_environment(create=True)["RAY_AUTH_TOKEN_PATH"]).read_text()
+    write("project/task.py")
+    Path("project/join.sh").write_text(f"export RAY_AUTH_TOKEN={token}\n")
+    assert carried(env="task:make")[0] == {"task.py"}
+    assert "join.sh holds the cluster's token" in caplog.text and token not in caplog.text
+
+
 def test_too_large_a_parcel_is_refused_with_its_largest_file(monkeypatch):
     write("project/task.py", "project/a-rather-long-name.stl")
     monkeypatch.setattr(parcel, "LARGEST", 30)
@@ -100,6 +109,61 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_run_that_resumes(monkeypatc
     with Run("head-4", store).locked():
         pass
     assert rows(bucket) == rows(late) and len(Run(bucket).checkpoints.newest_first()) == 1
+
+
+def test_work_that_never_reached_the_store_is_not_lost(monkeypatch):
+    monkeypatch.setattr(mirror, "PUSH_SECONDS", 1e6)
+    store = Flaky(Path("bucket"))
+
+    def session(machine, text, writes=10**9):
+        store.writes = writes
+        with suppress(StorageError), (run := Run(machine, store)).locked():
+            run.begin_session({}, {"text": text})
+            (run.path / "robot.jsonl").write_text(text)
+        store.writes = 10**9
+
+    session("first", "one", writes=0)
+    assert store.listing() == {}
+    with Run("first", store).locked():
+        assert Path("first/robot.jsonl").read_text() == "one"
+    session("first", "two", writes=0)
+    session("second", "three")
+    with Run("first", store).locked():
+        assert Path("first/robot.jsonl").read_text() == "three"
+    (aside,) = Path().glob("first-unsent-*/robot.jsonl")
+    assert aside.read_text() == "two" and store.get("robot.jsonl") == b"three"
+
+
+def test_an_offline_run_resumes_with_each_row_once():
+    prior = {"expert": "random", "episodes": 4}
+    data = experiment(algorithm={"name": "bc", "gradient_steps": 2}, prior=prior)
+    run = Run(train(data, {"stop": {"updates": 2}}, out="run").run)
+    (checkpoint,) = run.checkpoints.newest_first()
+    early, kept = checkpoint.read_bytes(), rows("run")
+    resume("run", {"stop.updates": 4})
+    checkpoint.write_bytes(early)
+    resume("run", {"stop.updates": 5})
+    assert [(r["env_steps"], r["updates"]) for r in rows("run")] == [(0, n) for n in range(1, 6)]
+    assert rows("run")[:2] == kept
+
+    # Its checkpoints all have one name, and none may reach a store before its rows.
+    class Overtaken(FolderStore):
+        def put(self, name, data):
+            super().put(name, data)
+            if name == "metrics.jsonl":
+                checkpoint.write_bytes(early + b" ")
+
+    store = Overtaken(Path("bucket"))
+    mirror.Mirror(run.path, store, "bucket").push()
+    assert "metrics.jsonl" in store.listing() and not Run("bucket").checkpoints.newest_first()
+
+
+def test_a_checkpoint_from_a_trial_with_larger_batches_keeps_the_rows_before_it():
+    (run := Run("run")).path.mkdir()
+    for update in range(1, 10):
+        run.log({"env_steps": 100 * update, "updates": update})
+    run.rewind(850, 2)
+    assert len(run.metrics()) == 8
 
 
 def test_one_machine_at_a_time_writes_to_a_store(monkeypatch):
@@ -170,6 +234,10 @@ def test_nodes_get_the_token_from_a_private_file_whatever_the_shell_says(monkeyp
     path = Path(node_environment(create=True)["RAY_AUTH_TOKEN_PATH"])
     made = path.read_text()
     Path("given").write_text("from-the-head\n")
+    with pytest.raises(UserError), on_probation():
+        install_token("given")
+        raise UserError("the head refuses it")
+    assert path.read_text() == made
     install_token("given")
     assert path.with_name("auth_token.previous").read_text() == made and len(made) == 64
     monkeypatch.setenv("RAY_AUTH_TOKEN", "from-the-shell")

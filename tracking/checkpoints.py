@@ -59,6 +59,11 @@ def read_state(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, Any
         raise UserError(f"the checkpoint {path} is damaged or cut off ({error})") from None
 
 
+def is_step(name: str) -> bool:
+    """Whether a file of a run or a sweep is a full state, which later ones replace."""
+    return Path(name).match("checkpoints/step-*")
+
+
 class Checkpoints:
     """The last few full states, and beside them the best policy so far."""
 

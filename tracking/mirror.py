@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import socket
 import threading
 import time
@@ -11,8 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .checkpoints import is_step
 from .errors import BusyError, StorageError, UserError
-from .storage import FolderStore, Stamp, Store
+from .storage import BOOKKEEPING, FolderStore, Stamp, Store
 
 log = logging.getLogger("rollyard")
 PUSH_SECONDS, BEAT_SECONDS, STALE_SECONDS = 1.0, 2.0, 8.0
@@ -59,9 +61,11 @@ class Mirror:
         if remote and RECORD not in remote:
             raise UserError(f"{self._label} is not empty, and holds no run")
         wanted = {name: s for name, s in remote.items() if everything or not _is_wandb(name)}
-        if self._ahead.exists() and continues(self._local.get(RECORD), self._store.get(RECORD)):
-            self._sent = dict.fromkeys(wanted)
-            return
+        if self._ahead.exists() and (own := self._local.get(RECORD)):
+            if not remote or continues(own, self._store.get(RECORD)):
+                self._sent = dict.fromkeys(wanted)
+                return
+            self._set_aside()
         local = self._local.listing()
         for name in sorted(wanted, key=_turn):
             # A store's clock can be as coarse as a second, in which a small file changes twice.
@@ -72,6 +76,16 @@ class Mirror:
         for name in local.keys() - remote.keys():
             self._local.delete(name)
         self._sent = dict(self._local.listing())
+
+    def _set_aside(self) -> None:
+        """Another machine has gone on from an older state. A robot's steps may be only here."""
+        aside = self._folder.with_name(f"{self._folder.name}-unsent-{secrets.token_hex(2)}")
+        try:
+            shutil.copytree(self._folder, aside, ignore=shutil.ignore_patterns(*BOOKKEEPING))
+        except OSError as error:
+            raise StorageError(f"cannot write {aside}: {error}") from None
+        self._ahead.unlink()
+        log.warning("%s went on elsewhere. This machine's state is kept in %s", self._label, aside)
 
     def push(self, everything: bool = False) -> None:
         with self._pushing:
@@ -86,8 +100,9 @@ class Mirror:
                 self._require_turn()
             for name in sorted(changed, key=_turn):
                 stamp, data = before if name == LEDGER else (local[name], self._local.get(name))
-                if data is None:
-                    # A newer checkpoint has taken its place, and the older ones wait for that.
+                if data is None or (is_step(name) and self._local.stamp(name) != stamp):
+                    # A newer checkpoint has taken its place. It waits for the rows that led to
+                    # it, and the older ones wait for it.
                     return
                 self._store.put(name, data)
                 self._sent[name] = stamp

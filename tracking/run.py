@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, is_step
 from .errors import BusyError, StorageError, UserError
 from .files import PARTIAL, to_yaml, write_text
 from .mirror import Mirror
@@ -85,7 +85,7 @@ class Run:
     def essentials(self, base: Path) -> Iterator[Path]:
         """The run's files, as paths under `base`, without W&B's and the older checkpoints."""
         names = sorted(FolderStore(self.path).listing())
-        steps = [Path(name) for name in names if Path(name).match("checkpoints/step-*")]
+        steps = [Path(name) for name in names if is_step(name)]
         older = set(steps) - set({path.parent: path for path in steps}.values())
         return (
             base / name for name in names if not (Path(name) in older or name.startswith("wandb/"))
@@ -211,8 +211,16 @@ class Run:
     def metrics(self) -> list[Row]:
         return [row for row, _ in self._rows()]
 
-    def rewind(self, updates: int) -> None:
-        """Drop the rows logged after a checkpoint, whose training was lost."""
+    def rewind(self, env_steps: int, updates: int) -> None:
+        """Drop the rows logged after a checkpoint, whose training was lost.
+
+        An offline learner takes no steps, and a checkpoint that population-based training took
+        from another trial has counted other updates, so neither alone tells which those are.
+        """
         if self.metrics_file.exists():
-            size = sum(length for row, length in self._rows() if row["updates"] <= updates)
+            size = 0
+            for row, length in self._rows():
+                if (row["env_steps"], row["updates"]) > (env_steps, updates):
+                    break
+                size += length
             os.truncate(self.metrics_file, size)

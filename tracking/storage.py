@@ -57,10 +57,14 @@ class FolderStore:
         for parent, folders, names in os.walk(self._folder):
             folders[:] = set(folders) - {"__pycache__"}
             for path in (Path(parent, name) for name in names if not transient(name)):
-                with suppress(FileNotFoundError):
-                    facts, name = path.stat(), path.relative_to(self._folder).as_posix()
-                    found[name] = facts.st_size, facts.st_mtime_ns
+                if stamp := self.stamp(name := path.relative_to(self._folder).as_posix()):
+                    found[name] = stamp
         return found
+
+    def stamp(self, name: str) -> Stamp | None:
+        with suppress(FileNotFoundError):
+            return (facts := (self._folder / name).stat()).st_size, facts.st_mtime_ns
+        return None
 
     def get(self, name: str) -> bytes | None:
         try:
