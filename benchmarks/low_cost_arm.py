@@ -97,7 +97,7 @@ def plot(results, path):
             curves = [r["curve"] for r in results.get((agent, ("single", motion, 3)), [])]
             if not (count := min(map(len, curves), default=0)):
                 continue
-            steps, errors = np.mean([curve[:count] for curve in curves], axis=0).T
+            steps, errors = np.median([curve[:count] for curve in curves], axis=0).T
             style = {"color": f"C{index}", "linewidth": 1.2}
             if agent in OTHERS:
                 style = {
@@ -152,7 +152,7 @@ if __name__ == "__main__":
     labels = list(map(label, COLUMNS))
     legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
     parser.add_argument("--columns", nargs="+", choices=labels, default=labels, help=legend)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--episodes", type=int, default=200, help="the second half is averaged")
     parser.add_argument("--out", type=Path, default=Path("runs/low-cost-arm"))
     parser.add_argument("--json", action="store_true")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnxruntime
 import pytest
+from rollyard.algorithms.learner import Setup
 from rollyard.algorithms.model_based.gp_fit import evidence, fit
 from rollyard.algorithms.model_based.moment_search import Propagation, tensor
 from rollyard.algorithms.model_based.moments import sines
@@ -228,6 +229,37 @@ def test_a_gymnasium_task_trains_on_a_cost_from_the_experiment(tmp_path):
     assert resume(tmp_path / "run", ["stop.updates=2"]).env_steps == 20
     assert evaluate(tmp_path / "run", episodes=2)["return_mean"] < 0
     assert (tmp_path / "run/policy.onnx").exists()
+
+
+def test_random_actions_are_held_and_kept_in_units_of_their_limits():
+    algorithm = {"name": "mpc", "hold": 5}
+    learner, rollout = build(experiment("rollyard/CartPoleSwingUp-v0", algorithm, envs=1))
+    fragment = rollout.run(learner.request())
+    forces = fragment.action.reshape(5, 5)
+    assert (forces == forces[:, :1]).all() and len(set(forces[:, 0])) == 5
+    learner.update([fragment], 0)
+    np.testing.assert_allclose(learner.steps["action"].ravel(), forces.ravel() / 10, rtol=1e-6)
+
+
+def test_a_plan_pays_for_effort():
+    data = experiment(ARM, {"name": "mpc", "planner": PLANNER}, env_args=ONE_JOINT, envs=1)
+    learner = learn(data, 16)
+    policy, start = learner.policy(), learner.steps["obs"][:1]
+    state = np.zeros((1, policy.state_size), np.float32)
+    free, costly = (replace(policy, effort=e).act(start, state)[0].item() for e in (0, 100))
+    assert abs(costly) < 0.1 < 0.5 < abs(free)
+
+
+def test_recorded_episodes_stand_in_for_the_random_ones():
+    algorithm = {"name": "pilco", "bases": 0, "iterations": 60, "restarts": 0, "lr": 0.1}
+    data = experiment(ARM, algorithm, env_args=ONE_JOINT, envs=8)
+    first, rollout = build(data)
+    setup = Setup(first.env, 1, None, data=[rollout.run(first.request())])
+    learner = type(first)(first.settings, setup)
+    assert learner.request() is None
+    learner.update([], 0)
+    assert isinstance(learner.request().policy, RbfPolicy)
+    assert score(data, learner.policy(), "success") > 0.9
 
 
 def test_a_wrapped_angle_does_not_look_like_a_jump():

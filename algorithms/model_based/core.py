@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ...envs.body import Array
 from ...envs.fragment import Fragment
@@ -109,7 +110,9 @@ class ModelLearner(Learner):
             self._keep(fragment)
         self.updates += 1
         enough = len(self.steps["age"]) > 1 and self.steps["start"].any()
-        figures = self.learn() if enough else {}
+        # SciPy brings a BLAS of its own, whose threads only slow down matrices of this size.
+        with threadpool_limits(1, "blas"):
+            figures = self.learn() if enough else {}
         return figures | {"compute_seconds": time.thread_time() - began}
 
     def state(self) -> dict[str, Any]:

@@ -28,8 +28,8 @@ class Mpc(ModelLearner):
             torch.set_num_threads(setup.threads)
 
     def policy(self) -> MpcPolicy:
-        env, s = self.env, self.settings
-        return MpcPolicy(env.observations, env.actions, self._cost, s.planner, s.past, self._model)
+        layouts, s = (self.env.observations, self.env.actions), self.settings
+        return MpcPolicy(*layouts, self._cost, s.planner, s.past, self._model, s.effort)
 
     def explorer(self) -> MpcPolicy:
         return replace(self.policy(), exploring=True)

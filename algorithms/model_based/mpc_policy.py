@@ -58,6 +58,7 @@ class MpcPolicy(StoredPolicy):
     past: int
     model: Posterior | Ensemble | None
     """Without one yet, the policy takes the middle action."""
+    effort: float = 0.0
     exploring: bool = False
 
     @property
@@ -76,13 +77,15 @@ class MpcPolicy(StoredPolicy):
     def _cost_of(self, obs: Array, history: Array, tried: Array) -> Array:
         assert self.model
         cost, members = self.cost.function, getattr(self.model, "members", 1)
+        effort = self.effort * np.square(tried).mean(axis=2).sum(axis=1)
         tried = np.tile(tried, (members, 1, 1))
         states, history = [np.tile(obs, (len(tried), 1))], np.tile(history, (len(tried), 1))
         for action in tried.swapaxes(0, 1):
             inputs = np.concatenate((features(states[-1], cost.angles), action, history), axis=1)
             states.append(states[-1] + self.model.mean(inputs))
             history = inputs[:, : history.shape[1]]
-        return np.asarray(cost(np.array(states[1:])).sum(axis=0).reshape(members, -1).mean(axis=0))
+        totals = cost(np.array(states[1:])).sum(axis=0).reshape(members, -1)
+        return np.asarray(totals.mean(axis=0) + effort)
 
     def act(
         self, obs: Array, state: Array, rng: np.random.Generator | None = None

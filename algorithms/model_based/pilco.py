@@ -33,6 +33,10 @@ class Pilco(ModelLearner):
         blank = RbfPolicy(env.observations, env.actions, angles, zeros, zeros + 1, {})
         self._policy = blank.redrawn(origin, settings.bases, self.rng)
         self._model: Posterior | None = None
+        if settings.method == "moments":
+            import torch
+
+            torch.set_num_threads(setup.threads)
 
     def policy(self) -> RbfPolicy:
         return self._policy

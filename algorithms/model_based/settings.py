@@ -48,6 +48,8 @@ class ModelSettings(AlgorithmSettings):
 
     cost: CostSettings | None = None
     """A saturating cost, in place of the one that the task offers."""
+    effort: NonNegative = 0.0
+    """Times the mean squared action, added to the cost. It keeps spare joints from drifting."""
     random_episodes: Count = 1
     """Episodes of random actions at the start, counting those of `prior`."""
     hold: Count = 1
@@ -84,8 +86,6 @@ class PilcoSettings(ModelSettings):
     """Earlier actions that the model and the policy see, for a robot that responds late."""
     widen: Annotated[list[Positive], Field(min_length=1)] = [1.0]
     """The search mixes a saturating cost at these multiples of its widths, to be led from afar."""
-    effort: NonNegative = 0.0
-    """Times the mean squared action, added to the cost. It keeps spare joints from drifting."""
     horizon: Count | None = None
     """Steps to predict. By default, those of the longest episode."""
     start_spread: NonNegative = 0.0
