@@ -128,8 +128,8 @@ class MixedReplay:
         self.simulated.restore(state)
         for name, saved in state.get("robots", {}).items():
             self._robot(name).restore(saved)
-        if "prior_priority" in state and len(self.prior):
+        if "prior_priority" in state and self._settings.prioritized and len(self.prior):
             own = self.prior.state()
             # Data that was added or removed since starts again at the highest priority.
-            if np.shape(own.get("priority")) == state["prior_priority"].shape:
+            if own["priority"].shape == state["prior_priority"].shape:
                 self.prior.restore(own | {"priority": state["prior_priority"]})
