@@ -64,13 +64,60 @@ def vector_env(env, count, seed=0, processes=False):
     return make_vec_env(env, count, seed, vec_env_cls=SubprocVecEnv if processes else DummyVecEnv)
 
 
-def steady_rate(advance, seconds):
+def steady_rate(advance, seconds, clock=time.perf_counter):
     """Units of work per second, after two calls that absorb compilation and start-up."""
     advance(), advance()
-    start, done = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
+    start, done = clock(), 0
+    while clock() - start < seconds:
         done += advance()
-    return done / (time.perf_counter() - start)
+    return done / (clock() - start)
+
+
+def cost(advance, seconds=3):
+    """Processor seconds for each unit of work."""
+    return 1 / steady_rate(advance, seconds, time.process_time)
+
+
+def drift_cost(peer, algorithm, width, hidden, envs, buffer=0, batch=32, minibatch=256, epochs=1):
+    """Processor seconds for a step of PPO, or an update of the others, on `workloads.Drift`."""
+    from workloads import Drift
+
+    keys = {"width": width, "discrete": algorithm == "DQN"}
+    if peer == "rllib":
+        from ray import tune
+
+        library("sb3", 1)
+        tune.register_env("drift", lambda _: Drift(**keys))
+        trainer = rllib_ppo("drift", 0, envs, batch, minibatch, epochs, hidden).build_algo()
+        return cost(lambda: trainer.train()["env_runners"]["num_env_steps_sampled"])
+    from stable_baselines3.common.env_util import make_vec_env
+
+    shape = {"net_arch": [hidden, hidden]}
+    if algorithm == "PPO":
+        shape["activation_fn"] = activation(peer, "Tanh")
+        settings = {"n_steps": batch // envs, "n_epochs": epochs}
+    else:
+        settings = {"train_freq": batch // envs, "gradient_steps": batch, "buffer_size": buffer}
+        settings["learning_starts"] = 0
+    if (peer, algorithm) == ("sbx", "DQN"):
+        shape = {"n_units": hidden}
+    model = getattr(library(peer, 1), algorithm)(
+        "MlpPolicy",
+        make_vec_env(Drift, envs, env_kwargs=keys),
+        batch_size=minibatch,
+        policy_kwargs=shape,
+        **settings,
+    )
+    if buffer:
+        model.replay_buffer.full = True
+        model.replay_buffer.observations += 1
+        model.replay_buffer.next_observations += 1
+
+    def advance():
+        model.learn(batch, reset_num_timesteps=False)
+        return batch
+
+    return cost(advance)
 
 
 def ppo_speed(peer, envs, minibatch, epochs, seconds, threads=1, processes=False):
@@ -93,12 +140,12 @@ def ppo_speed(peer, envs, minibatch, epochs, seconds, threads=1, processes=False
     return steady_rate(advance, seconds)
 
 
-def rllib_ppo(env, runners, envs, batch, minibatch, epochs):
+def rllib_ppo(env, runners, envs, batch, minibatch, epochs, hidden=64):
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
     network = DefaultModelConfig(
-        fcnet_hiddens=[64, 64], fcnet_activation="tanh", vf_share_layers=False
+        fcnet_hiddens=[hidden, hidden], fcnet_activation="tanh", vf_share_layers=False
     )
     return (
         PPOConfig()

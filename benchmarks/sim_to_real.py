@@ -58,6 +58,21 @@ def write_log(path, joints, commands, position, tip):
     np.savetxt(path, table, delimiter=",", header=header, comments="")
 
 
+def stand_in_log(path, seed, seconds):
+    """The excitation motion as the stand-in's sensors would report it, faster than real time."""
+    commands, readings = excitation(f"emulated:so101+stand_in={seed}", seconds, DT), []
+    with closing(stand_in(seed, dt=DT)) as body:
+        body.reset(np.zeros(1, int), commands[:1])
+        for command in commands:
+            body.step(command[None])
+            readings.append(body.read())
+    position, tip = (np.vstack([x[name] for x in readings]) for name in ("position", "tip"))
+    tick, rng = 2 * np.pi / 4096, np.random.default_rng(seed)
+    write_log(
+        path, JOINTS, commands, (position / tick).round() * tick, rng.normal(tip, ARM.tip_noise)
+    )
+
+
 def wall_seconds(recording):
     """From a recording's first step to its last, and the homing before that."""
     times = np.concatenate([e.readings["time"].ravel() for e in load_recording(recording).episodes])
@@ -108,17 +123,7 @@ class Cases:
                 "robot", "record", self.robot, "--seconds", RECORDED, "--rate", 20, "--out", log
             )
         else:
-            commands, readings = excitation(self.robot, RECORDED, DT), []
-            with closing(stand_in(self.seed, dt=DT)) as body:
-                body.reset(np.zeros(1, int), commands[:1])
-                for command in commands:
-                    body.step(command[None])
-                    readings.append(body.read())
-            rng = np.random.default_rng(self.seed)
-            position, tip = (np.vstack([x[name] for x in readings]) for name in ("position", "tip"))
-            tick = 2 * np.pi / 4096
-            sensed = (position / tick).round() * tick, rng.normal(tip, ARM.tip_noise)
-            write_log(log, JOINTS, commands, *sensed)
+            stand_in_log(log, self.seed, RECORDED)
         fit = identify("arm-track", [log], {"workers": 0}, out=self.folder / "fit")
         return fit | {"robot_seconds": wall_seconds(log) if self.real_time else RECORDED + HOMING}
 

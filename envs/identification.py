@@ -26,6 +26,8 @@ HELD_OUT, FEWEST_STEPS = 0.2, 40
 ITERATIONS, NUDGE, STRIDES = 10, 0.02, np.array([1.0, 0.5, 0.2])
 ENOUGH = 0.003
 """The fit ends when an iteration shrinks the error by less than this share."""
+PILOT_STEPS = 800
+"""A long log is first fitted on this many steps, which leaves few iterations for all of it."""
 PRIOR_DEVIATION = 12**-0.5
 UNDETERMINED = 0.5
 """A variable is undetermined if this share of its prior deviation is left."""
@@ -135,11 +137,11 @@ class _Problem:
         misses = (misses * (variance * _redundancy(misses[0])) ** -0.5).reshape(len(misses), -1)
         return misses[0], (misses[1:] - misses[0]).T / nudges, variance
 
-    def solve(self, count: int) -> tuple[Array, Array]:
-        """The most probable variables, and their deviations."""
+    def solve(self, best: Array) -> tuple[Array, Array]:
+        """From a first guess to the most probable variables, and their deviations."""
         from scipy.optimize import lsq_linear
 
-        best, prior = np.full(count, 0.5), np.eye(count) / PRIOR_DEVIATION
+        prior = np.eye(len(best)) / PRIOR_DEVIATION
         for _ in range(ITERATIONS):
             point, nudges = best, np.where(best < 0.5, NUDGE, -NUDGE)
             misses, slopes, variance = self._linearized(point, nudges)
@@ -193,7 +195,10 @@ class Identification:
         steps = sum(len(stretch.commands) for stretch in whole.stretches)
         fitting = _first(whole, round((1 - HELD_OUT) * steps))
         problem = _Problem(fitting, run, parts)
-        best, deviations = problem.solve(len(randomizer.nominal_quantiles))
+        best = np.full(len(randomizer.nominal_quantiles), 0.5)
+        if steps > 3 * PILOT_STEPS:
+            best, _ = _Problem(_first(whole, PILOT_STEPS), run, parts).solve(best)
+        best, deviations = problem.solve(best)
 
         estimates, block, variables = {}, dict(self._kept), zip(best, deviations, strict=True)
         for rule in randomizer.rules:

@@ -1,7 +1,7 @@
 """`sweep.json`: all that a sweep has decided and learned. Its trials are runs of their own."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from math import inf
 from statistics import fmean
 from typing import Any, Literal
@@ -91,7 +91,7 @@ class Ledger:
             raise UserError(f"{run.sweep_file} is missing or damaged ({error})") from None
 
     def write(self, run: Run) -> None:
-        write_text(run.sweep_file, json.dumps(asdict(self), indent=1) + "\n")
+        write_text(run.sweep_file, json.dumps(self, default=vars) + "\n")
 
     def fits(self, trial: Trial) -> bool:
         return not self.cost_limit or (trial.cost or 0) <= self.cost_limit
