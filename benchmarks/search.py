@@ -28,9 +28,8 @@ from rollyard.tuning.trial import run_job
 
 TRIALS = 16
 SHORT = {"steps": 4096, "envs": 8, "batch": 1024, "minibatch": 256, "epochs": 4}
-# About a second of training, on a task from the examples.
+# About a second of training.
 QUICK = {
-    "env": "pendulum:make_env",
     "directory": str(Path(__file__).resolve().parents[1] / "examples"),
     "algorithm": {"name": "ppo", "batch": 2048, "minibatch": 512},
     "policy": {"hidden": [32, 32]},
@@ -38,8 +37,11 @@ QUICK = {
     "eval": {"episodes": 32},
     "stop": {"steps": 36864},
 }
-# Time for random search to train as many trials as a sweep has by default.
-SECONDS, REPEATS = 20, 20
+TASKS = {
+    "arm": {"env": "rollyard/LowCostArm-v0", "env_args": {"motion": "incremental"}},
+    "pendulum": {"env": "pendulum:make_env"},
+}
+SECONDS, REPEATS = 10, 20
 
 
 def overhead(options):
@@ -72,10 +74,10 @@ def overhead(options):
     print(f"\nAll but training, start-up included: {spare:.2f} s a trial")
 
 
-def searched_score(keys, seed):
+def searched_score(task, keys, seed):
     """One search on one core, without Tune around it. Returns the winner's mean on fresh seeds."""
-    search = parse(SearchSettings, {"seconds": SECONDS, "finalists": 1, "final_seeds": 3} | keys)
-    space = Space(read_experiment(QUICK | {"seed": 1000 * seed}), search.space)
+    search = parse(SearchSettings, {"finalists": 1, "final_seeds": 3} | keys)
+    space = Space(read_experiment(QUICK | TASKS[task] | {"seed": 1000 * seed}), search.space)
     # Processor time, so that both searches get the same compute whatever else the machine does.
     time.time = time.process_time
     # Loaded before the clock starts, so that the first search in a process is not the shortest.
@@ -93,18 +95,22 @@ def searched_score(keys, seed):
 
 def quality(options):
     searches = {"default": {}, "random": {"method": "random", "scheduler": "none"}}
-    jobs = [(keys, seed) for seed in range(options.repeats) for keys in searches.values()]
+    jobs = [
+        (options.task, keys | {"seconds": options.seconds}, seed)
+        for seed in range(options.repeats)
+        for keys in searches.values()
+    ]
     with multiprocessing.get_context("spawn").Pool(cores()) as pool:
         scores, trials, _ = np.reshape(pool.starmap(searched_score, jobs, 1), (-1, 2, 3)).T
     rows = [
         {"search": name, "trials": f"{count.mean():.1f}", "winner's return": f"{score.mean():.1f}"}
         for name, score, count in zip(searches, scores, trials, strict=True)
     ]
-    show(f"{options.repeats} paired searches of {SECONDS} s, in PPO's own space", rows)
+    show(f"{options.repeats} paired searches of {options.seconds:g} s, in PPO's own space", rows)
     gains = scores[0] - scores[1]
     low, high = mean_interval(gains)
     print(
-        f"\nGain {gains.mean():.1f} (95% interval {low:.1f} to {high:.1f}), {sum(gains > 0)} wins"
+        f"\nGain {gains.mean():.2f} (95% interval {low:.2f} to {high:.2f}), {sum(gains > 0)} wins"
     )
 
 
@@ -133,6 +139,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
     parser.add_argument("--repeats", type=int, default=REPEATS, help="of the paired searches")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="of each such search")
+    parser.add_argument("--task", choices=TASKS, default="arm", help="of those searches")
     parser.add_argument(
         "--sweep", type=lambda path: json.loads(Path(path).read_text()), help="arm-structure's JSON"
     )
