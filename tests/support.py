@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import struct
 import subprocess
 import sys
@@ -83,6 +85,12 @@ def score(data, policy, measure="return"):
 def command(*arguments, **options):
     arguments = [*ROLLYARD, *map(str, arguments)]
     return subprocess.run(arguments, capture_output=True, text=True, **options)
+
+
+def documented(page):
+    """The arguments of each `rollyard` command that stands on a line of its own."""
+    lines = re.findall(r"^ *rollyard ([^>\n]*)", (ROOT / page).read_text(), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def rows(run):

@@ -4,14 +4,16 @@ import re
 import runpy
 
 import pytest
+from rollyard.cli.main import app
 from rollyard.cluster import load_experiment, train
-from rollyard.cluster.experiment import read_experiment
+from rollyard.cluster.experiment import PRESETS, read_experiment
 from rollyard.cluster.session import inspect
 from rollyard.tracking.files import parse_yaml
 from rollyard.tracking.settings import parse
 from rollyard.tuning.settings import SearchSettings
 from rollyard.tuning.space import Space
-from support import ROOT
+from support import ROOT, documented
+from typer.main import get_command
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
@@ -28,6 +30,29 @@ def test_the_key_list_is_current():
 def test_links_lead_to_files(name):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[name].read_text())
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links_lead_to_headings(name):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", PAGES[name].read_text()):
+        text = (PAGES[name].parent / (file or name)).read_text().lower()
+        headings = [re.sub(r"[^\w -]", "", x) for x in re.findall(r"^#+ (.*)", text, re.MULTILINE)]
+        assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if documented(page)])
+def test_commands_have_valid_options_and_keys(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for words in documented(PAGES[name]):
+        chosen = get_command(app)
+        while hasattr(chosen, "commands"):
+            chosen = chosen.commands[words.pop(0)]
+        given = chosen.make_context("rollyard", words).params
+        source = str(given.get("experiment"))
+        if source in PRESETS or source.startswith("examples/"):
+            read = read_experiment(source, given.get("overrides") or ())
+            parse(SearchSettings, read.pop("search", {}))
+            load_experiment(read)
 
 
 @pytest.mark.parametrize("name", ["README.md", "environments.md", "searches.md"])

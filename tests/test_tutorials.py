@@ -1,12 +1,10 @@
 """The documented chains of commands run, cut down to a few seconds each."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 from rollyard.cluster import evaluate, load_experiment
-from support import ROOT, command, rows, trained
+from support import ROOT, command, documented, rows, trained
 
 QUICK = ["eval.video=false", "wandb.mode=disabled", "eval.episodes=1", "envs=8"]
 QUICK += ["algorithm.batch=256"]
@@ -20,13 +18,21 @@ SHORTER = {
 }
 
 
-def commands(page):
-    text = (ROOT / "docs" / page).read_text()
-    return [shlex.split(line)[1:] for line in re.findall(r"^ *(rollyard .*)$", text, re.M)]
+def test_the_readme():
+    shorter = {"train": [*QUICK, "workers=0", "stop.steps=256"], "eval": ["--episodes", "2"]}
+    results = []
+    for words in documented("README.md"):
+        done = command(*words, *shorter.get(words[0], ()), "--json")
+        assert done.returncode == 0, done.stderr
+        results.append(json.loads(done.stdout))
+    listed, training, scores, exported, played = results
+    assert "arm-reach" in listed["presets"]
+    assert (training["env_steps"], scores["episodes"], played["steps"]) == (256, 2, 60)
+    assert Path(scores["video"]).stat().st_size and Path(exported["policy"]).stat().st_size
 
 
 def test_the_sim_to_real_tutorial():
-    steps = commands("sim-to-real.md")
+    steps = documented("docs/sim-to-real.md")
     assert len(steps) == len(SHORTER)
     results = []
     for words in steps:
@@ -48,7 +54,7 @@ def test_the_sim_to_real_tutorial():
 
 
 def test_the_commands_on_prior_knowledge():
-    for _, preset, *words in commands("prior-knowledge.md"):
+    for _, preset, *words in documented("docs/prior-knowledge.md"):
         *overrides, _, out = (word for word in words if not word.startswith("stop="))
         small = ["envs=4", "workers=0", "eval.episodes=1", "stop={updates: 1}"]
         small += {"cql": ["algorithm.gradient_steps=2"], "sac": []}.get(
