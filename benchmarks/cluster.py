@@ -1,25 +1,36 @@
-"""Scaling, the learner's intake, and how a cluster of test hosts bears faults."""
+"""Scaling, the learner's intake, and jobs and faults on a cluster of test hosts (as root)."""
 
 import argparse
+import pickle
+import secrets
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
-from harness import HERE, show
+from harness import HERE, run_cases
 from rollyard.algorithms.learner import Setup
-from rollyard.cluster import load_experiment, train
+from rollyard.cluster import load_experiment
 from rollyard.cluster.assembly import build_learner
+from rollyard.cluster.experiment import read_experiment
 from rollyard.cluster.local_ray import connected
 from rollyard.cluster.pool import LocalPool, RayPool
 from rollyard.cluster.worker import Assignment
 from rollyard.envs.recording import load_recording
+from rollyard.tracking.files import to_yaml
 from rollyard.tracking.run import Run
 from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(HERE.parent / "tests"))
+from hosts import give_token, unavailable
+from lab import BUCKET, ENDLESS, SWEEP, Lab
+from support import rows, trained
+
 BATCH = 2048
 SLEEPER = """
 import time
@@ -43,12 +54,12 @@ class Sleeper(gymnasium.Env):
 """
 
 
-def scaling():
+def scaling(options):
     """The same PPO run on more and more workers. Each step sleeps for 4 ms."""
-    table = []
-    with tempfile.TemporaryDirectory() as folder, connected(None, 32):
+    alone = None
+    with tempfile.TemporaryDirectory() as folder, connected(None, max(options.workers)):
         Path(folder, "sleeper.py").write_text(SLEEPER)
-        for workers in (1, 2, 4, 8, 16, 32):
+        for workers in dict.fromkeys([1, *options.workers]):
             keys = {
                 "env": "sleeper:Sleeper",
                 "directory": folder,
@@ -56,19 +67,17 @@ def scaling():
                 "envs": 64,
                 "workers": workers,
                 "threads": 1,
-                "eval": {"episodes": 1, "every": 10**9, "video": False},
+                "eval": {"episodes": 1, "every": 10**9},
                 "stop": {"steps": BATCH * (3 + workers * 3 // 4)},
-                "wandb": {"mode": "disabled"},
             }
-            result = train(keys, out=Path(folder, str(workers)))
             # The first batch has no update beside it, and the last has the evaluation.
-            rows = Run(result.run).metrics()[:-1]
-            rate = (len(rows) - 1) * BATCH / (rows[-1]["seconds"] - rows[0]["seconds"])
-            alone = table[0]["steps/s"] if table else rate
-            share = f"{rate / workers / alone:.1%}"
-            row = {"workers": workers, "steps/s": round(rate, 1), "of linear": share}
-            table.append(row | {"dropped": result.dropped_steps})
-    show("Scaling", table)
+            history = rows(trained(Path(folder, str(workers)), keys))
+            first, last = history[0], history[-2]
+            rate = (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
+            alone = alone or rate
+            assert {row["workers"] for row in history} == {workers} and not last["dropped_steps"]
+            row = {"workers": workers, "steps/s": round(rate, 1)}
+            yield "Scaling", [row | {"of linear": round(rate / workers / alone, 3)}]
 
 
 def processor_time(work, repeats):
@@ -79,110 +88,152 @@ def processor_time(work, repeats):
     return (time.process_time() - began) / repeats
 
 
-def intake():
-    """Processor time of the trainer's process, for HalfCheetah's 17 observations and 6 actions."""
+def intake(options):
+    """Processor time of the trainer's process, with PPO on HalfCheetah."""
 
-    def parts(name, batch=None):
-        algorithm = (
-            {"name": name, "batch": batch, "minibatch": 1024, "epochs": 4} if batch else name
-        )
-        experiment = load_experiment({"env": "HalfCheetah-v5", "algorithm": algorithm, "envs": 64})
+    def parts(batch):
+        algorithm = {"name": "ppo", "batch": batch, "minibatch": 1024, "epochs": 4}
+        keys = {"algorithm": algorithm, "policy": {"hidden": [64, 64]}, "envs": 64}
+        experiment = load_experiment({"env": "HalfCheetah-v5", **keys})
         recipe = experiment.recipe()
         setup = Setup(recipe.make(1).describe(), 64, experiment.policy)
         return build_learner(experiment, setup), Assignment(recipe, recipe, slice(0, 64), (0,))
 
-    def answer(pool, request):
-        pool.submit(request)
+    def answer(pool, learner):
+        pool.submit(learner.request())
         return pool.collect()
 
     threadpool_limits(1)
-    learner, job = parts("ppo", 4096)
+    learner, job = parts(4096)
     with closing(LocalPool(job)) as local:
-        sampling = processor_time(lambda: answer(local, learner.request()), 3) / 4096
-        fragments = answer(local, learner.request())
-    learning = processor_time(lambda: learner.update(fragments, 0), 10) / 4096
+        sampling = processor_time(lambda: answer(local, learner), 5)
+        fragments = answer(local, learner)
+    learning = processor_time(lambda: learner.update(fragments, 0), 20)
+    row = {"a worker samples": round(4096 / sampling), "PPO learns from": round(4096 / learning)}
+    row["bytes a step"] = len(pickle.dumps(fragments)) // 4096
+    yield "Steps in a processor second", [row]
     table = []
     with connected(None, 8):
-        for workers, batch in ((2, 4096), (8, 4096), (8, 32768)):
-            learner, job = parts("ppo", batch)
+        for workers, batches in ((2, [4096]), (8, [4096, 32768])):
             with closing(RayPool(job, workers)) as pool:
-                repeats = 10 if batch < 10**4 else 3
-                seconds = processor_time(lambda: answer(pool, learner.request()), repeats)  # noqa: B023
-            row = {"workers": workers, "steps a batch": batch, "ms": f"{1000 * seconds:.1f}"}
-            table.append(row | {"steps/s": f"{batch / seconds:,.0f}"})
-    show("Publishing a request and taking in its fragments, with no learning", table)
-    rates = {"a worker samples": 1 / sampling, "PPO learns from": 1 / learning}
-    show("Steps in a second of one core", [{key: f"{rate:,.0f}" for key, rate in rates.items()}])
+                for batch in batches:
+                    work = partial(answer, pool, parts(batch)[0])
+                    seconds = processor_time(work, 10 if batch < 10**4 else 4)
+                    row = {"workers": workers, "batch": batch, "ms": round(1000 * seconds, 1)}
+                    table.append(row | {"steps/s": round(batch / seconds)})
+    yield "Publishing a request and taking in its fragments, with no learning", table
 
 
-def faults():
-    """SAC on two simulator nodes and an emulated robot, with Ray's own detection left alone."""
-    from lab import ENDLESS, Lab
-    from support import rows
+def open_lab(started=True):
+    if reason := unavailable():
+        sys.exit(reason)
+    return Lab(started)
 
-    with Lab() as lab:
-        folder = lab.folder_of(lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]"))
 
-        def until(workers, event):
-            """Seconds until a row has that many workers, and the longest time between two rows."""
+def jobs(options):
+    """A stranger, then the preset `arm-mixed` from a file of the user's own, then a sweep."""
+    with open_lab() as lab:
+        row = lab.without_token()
+        row |= {"jobs": len(lab.status()["jobs"]), "moves": len(lab.rig.events(kinds=["goal"])[1:])}
+        yield "Whether a machine without the token is refused", [row]
+
+        keys = read_experiment("arm-mixed", ["eval.video=false", "wandb.mode=disabled"])
+        keys |= {"env": "my_task:make", "env_args": {"horizon": 0}, "directory": ".", "threads": 1}
+        keys |= {"robots": [lab.rig.name], "stop": {"steps": keys["stop"]["steps"]}}
+        (lab.laptop.home / "project/mixed.yaml").write_text(to_yaml(keys))
+        lab.await_success(job := lab.job("submit", "project/mixed.yaml")["id"])
+        history = rows(lab.fetch(job))
+        scores = lab.laptop.rollyard("eval", f"runs/{job}", "--episodes", 200)
+        shown = ("env_steps", "workers", "robot_steps", "robot_dropped_steps", "robot_faults")
+        row = {key: history[-1][key] for key in (*shown, "seconds")}
+        row |= {key: round(scores[key], 4) for key in ("success_rate", "error_mean")}
+        yield "A mixed job, scored on the laptop", [row]
+
+        lab.await_success(job := lab.submit(*SWEEP, "search.trials=8"))
+        records = (Run(path).record() for path in lab.fetch(job).glob("trials/*"))
+        hosts = Counter(session["host"] for record in records for session in record["sessions"])
+        yield "Where a sweep's trials ran, from one rung to the next", [dict(hosts)]
+
+
+def faults(options):
+    """SAC on two simulator nodes and an emulated robot, with its run folder in a bucket."""
+    with open_lab() as lab:
+        lab.start_s3()
+        lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]", "--out", BUCKET)
+        lab.await_row(folder := lab.folder_of("endless"), lambda row: row["workers"] == 2)
+        yield from _node_faults(lab, folder)
+        yield from _link_faults(lab, folder)
+        yield "The head is killed", [lab.lose_head()[1]]
+        yield "Packets to outside addresses", [{h.name: h.stray_packets() for h in lab.hosts[1:]}]
+
+
+def _node_faults(lab, folder):
+    late, table = lab.host("late"), []
+    for name, workers, event in (
+        ("frozen", 1, lab.sim.freeze),
+        ("thawed", 2, lab.sim.thaw),
+        ("killed", 1, lab.sim.kill),
+        ("a new one joins", 2, lambda: lab.join(late)),
+    ):
+        lab.await_row(folder)
+        first, began = len(rows(folder)) - 1, time.monotonic()
+        event()
+        lab.await_row(folder, lambda row: row["workers"] == workers)  # noqa: B023
+        row = {"node": name, "seconds until `workers` shows it": round(time.monotonic() - began, 1)}
+        for _ in range(5):
             lab.await_row(folder)
-            first, began = len(rows(folder)) - 1, time.monotonic()
-            event()
-            lab.await_row(folder, lambda row: row["workers"] == workers)
-            took = time.monotonic() - began
-            for _ in range(5):
-                lab.await_row(folder)
-            gap = np.diff([row["seconds"] for row in rows(folder)[first:]]).max()
-            return {"seconds until it shows": f"{took:.1f}", "longest pause": f"{gap:.1f}"}
+        gaps = np.diff([row["seconds"] for row in rows(folder)[first:]])
+        table.append(row | {"longest time between updates": round(gaps.max(), 1)})
+    yield "Simulator nodes", table
 
-        lab.await_row(folder, lambda row: row["workers"] == 2)
-        late, table = lab.host("late"), []
-        for name, workers, event in (
-            ("frozen", 1, lab.sim.freeze),
-            ("thawed", 2, lab.sim.thaw),
-            ("killed", 1, lab.sim.kill),
-            ("a new one joins", 2, lambda: lab.join(late)),
-        ):
-            table.append({"simulator node": name, **until(workers, event)})
-        show("Nodes", table)
 
-        def control(delay):
-            lab.await_driven()
-            began = time.monotonic()
-            time.sleep(12)
-            episodes = load_recording(*lab.spool()).episodes
-            times = [e.readings["time"].ravel() for e in episodes]
-            periods = 1000 * np.concatenate([np.diff(t) for t in times if t[0] > began])
-            return {
-                "delay each way (ms)": delay,
-                "round trip (ms)": f"{1000 * lab.round_trip():.1f}",
-                "periods": len(periods),
-                "rate (Hz)": f"{1000 / periods.mean():.2f}",
-                "99th percentile (ms)": f"{np.percentile(periods, 99):.1f}",
-                "armed": lab.rig.status()["armed"],
-            }
-
-        def cut():
-            lab.await_driven()
-            since = time.monotonic()
-            lab.arm.cut()
-            seconds = lab.rig.seconds_to_safety(since)
+def _link_faults(lab, folder):
+    for delay in (0, 50):
+        if delay:
+            lab.arm.delay(delay)
+        lab.await_driven()
+        began = time.monotonic()
+        time.sleep(20)
+        times = [e.readings["time"].ravel() for e in load_recording(*lab.spool()).episodes]
+        periods = 1000 * np.concatenate([np.diff(t) for t in times if t[0] > began])
+        row = {
+            "delay each way (ms)": delay,
+            "round trip (ms)": round(1000 * lab.round_trip(), 1),
+            "periods": len(periods),
+            "rate (Hz)": round(1000 / periods.mean(), 2),
+            "99th percentile (ms)": round(np.percentile(periods, 99), 1),
+            "still armed": lab.rig.status()["armed"],
+        }
+        cuts = []
+        for _ in range(3):
+            cuts.append(round(lab.seconds_to_safety(lab.arm.cut), 2))
             lab.arm.mend()
             lab.await_rejoined(folder)
-            return f"{seconds:.2f}"
-
-        cuts, table = [cut(), cut()], [control(0)]
-        lab.arm.delay(50)
-        table.append(control(50))
-        show("The robot's control period, asked to be 50 ms", table)
-        row = {"no delay": ", ".join(cuts), "50 ms of delay": cut()}
-        show("Seconds from a cut link to the robot's last command", [row])
+        yield "The robot's link, at 20 Hz", [row | {"seconds from a cut to safety": cuts}]
 
 
-CASES = {"scaling": scaling, "intake": intake, "faults": faults}
+def stock(options):
+    """A job on a cluster that `ray start` made."""
+    with open_lab(started=False) as lab:
+        ((host := lab.head).home / ".ray").mkdir()
+        (host.home / ".ray/auth_token").write_text(secrets.token_hex(32))
+        give_token(host, lab.laptop)
+        # Without these, Ray's head queries cloud metadata addresses and posts a report.
+        (host.home / "ray_bootstrap_config.yaml").write_text("{}")
+        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+        words = ["--num-cpus=1", "--node-ip-address", host.address, "--dashboard-host=0.0.0.0"]
+        ray = Path(sys.executable).with_name("ray")
+        unread = {"capture_output": False, "stdout": DEVNULL, "stderr": DEVNULL}
+        host.run(ray, "start", "--head", *words, env=quiet, check=True, **unread)
+        lab.address = f"http://{host.address}:8265"
+        lab.await_success(job := lab.submit("stop.steps=4096"))
+        last = rows(lab.fetch(job))[-1]
+        lab.address = f"{host.address}:6379"
+        row = {"status": lab.status()["jobs"][0]["status"], "steps": last["env_steps"]}
+        yield "A job on stock Ray", [row | {"packets to outside addresses": host.stray_packets()}]
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default, all")
-    for case in parser.parse_args().cases or CASES:
-        CASES[case]()
+    parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
+    run_cases(parser, scaling, intake, jobs, faults, stock)

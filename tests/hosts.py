@@ -46,8 +46,11 @@ def unavailable():
     """Why there can be no test hosts here, if there cannot."""
     if missing := [tool for tool in ("ip", "unshare", "nsenter") if not shutil.which(tool)]:
         return f"test hosts need {', '.join(missing)}"
-    trial = subprocess.run([*UNSHARE, "ip", "link", "add", "type", "veth"], capture_output=True)
-    return "this user cannot make network namespaces with links" if trial.returncode else None
+    needs = "ip link add type veth && ip link add type bridge && mount -t tmpfs tmpfs /dev/shm"
+    trial = subprocess.run([*UNSHARE, "sh", "-c", needs], capture_output=True, text=True)
+    if trial.returncode:
+        return f"test hosts need root, network namespaces and veth links ({trial.stderr.strip()})"
+    return None
 
 
 class Host:
@@ -145,8 +148,10 @@ class Host:
 
     def stray_packets(self):
         """How many it has sent to addresses beyond the test hosts. They end on a dead link."""
-        lines = Path(f"/proc/{self.pid}/net/dev").read_text().splitlines()
-        return next(int(line.split()[10]) for line in lines if line.split()[0] == "stray:")
+        if self.alive:
+            lines = map(str.split, Path(f"/proc/{self.pid}/net/dev").read_text().splitlines())
+            self._strays = next(int(words[10]) for words in lines if words[0] == "stray:")
+        return self._strays
 
     @property
     def alive(self):
@@ -157,6 +162,7 @@ class Host:
         if self.alive:
             if self is not self.network.laptop:
                 self.cut()
+                self.stray_packets()
             self._init.kill()
             self._outer.wait()
 

@@ -12,7 +12,9 @@ from unittest.mock import patch
 
 from hosts import Network, give_token
 from rig import Rig
+from rollyard.envs.recording import load_recording
 from rollyard.tracking.files import to_yaml
+from rollyard.tracking.run import Run
 from support import rows, wait_for
 
 PATIENCE = 200
@@ -26,10 +28,10 @@ from pathlib import Path
 from rollyard.envs.reach import arm_reach
 
 
-def make(num_envs, pause=0.0):
+def make(num_envs, pause=0.0, horizon=20, **options):
     model = json.loads(Path("models/task.json").read_text())
-    env = arm_reach(num_envs, arm=model["arm"])
-    env.task.horizon, advance = model["horizon"], env.advance
+    env = arm_reach(num_envs, arm=model["arm"], **options)
+    env.task.horizon, advance = horizon or env.task.horizon, env.advance
     if pause:
         env.advance = lambda *arguments: time.sleep(pause) or advance(*arguments)
     return env
@@ -63,19 +65,35 @@ SWEEP = [
 ]
 
 
+BUCKET = "s3://runs/endless"
+POST = """
+import sys, urllib.error, urllib.request
+request = urllib.request.Request(sys.argv[1] + "/api/jobs/", b'{"entrypoint": "true"}')
+try:
+    print(urllib.request.urlopen(request).status)
+except urllib.error.HTTPError as error:
+    print(error.code)
+"""
+
+
+def refused(done, message):
+    return done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
 class Lab(Network):
-    def __init__(self):
+    def __init__(self, started=True):
         super().__init__()
         self._faults = 0
         try:
-            self._set_up()
+            self.head, self.sim, self.arm = map(self.host, ("head", "sim", "robot"))
+            self.write_project()
+            if started:
+                self._start()
         except BaseException:
             self.close()
             raise
 
-    def _set_up(self):
-        self.head, self.sim, self.arm = map(self.host, ("head", "sim", "robot"))
-        self.write_project()
+    def _start(self):
         self.up = self.head.rollyard("cluster", "up", "--cpus", 1)
         self.address = self.up["address"]
         give_token(self.head, self.laptop, self.arm)
@@ -90,7 +108,7 @@ class Lab(Network):
     def write_project(self):
         project = self.laptop.home / "project"
         (project / "models").mkdir(parents=True)
-        (project / "models/task.json").write_text(json.dumps({"arm": "so101", "horizon": 20}))
+        (project / "models/task.json").write_text(json.dumps({"arm": "so101"}))
         (project / ".gitignore").write_text("models/\n")
         (project / "my_task.py").write_text(TASK)
         (project / "reach.yaml").write_text(to_yaml(EXPERIMENT))
@@ -168,10 +186,66 @@ class Lab(Network):
     def spool(self):
         return list(self.arm.home.glob(".local/state/rollyard/recordings/*/*"))
 
-    def new_head(self):
+    def without_token(self):
+        """Whether each thing that a machine without the token asks for is refused."""
+        stranger, url = self.host("stranger"), self.up["job_address"]
+        mixed = ["arm-mixed", f"robots=[{self.rig.name}]", "--address"]
+        other, off = {"RAY_AUTH_TOKEN": "other"}, {"RAY_AUTH_MODE": "disabled"}
+        attempts = {
+            "cluster join": ({}, ["cluster", "join", self.address]),
+            "job submit": ({}, ["job", "submit", *mixed, url]),
+            "job submit, with another token": (other, ["job", "submit", *mixed, self.address]),
+            "train, with authentication switched off": (off, ["train", *mixed, self.address]),
+        }
+        found = {
+            name: refused(stranger.attempt(*words, env=variables), "wants its token")
+            for name, (variables, words) in attempts.items()
+        }
+        answer = stranger.run(sys.executable, "-c", POST, url).stdout
+        return found | {"a job over plain HTTP": answer == "401\n"}
+
+    def seconds_to_safety(self, fault):
+        """From a fault that strikes while a policy drives the robot, to its last command."""
+        self.await_driven()
+        since = time.monotonic()
+        fault()
+        return self.rig.seconds_to_safety(since)
+
+    def lose_head(self):
+        """Kill the head of a run in `BUCKET`, and resume on a new one. Gives the run, and facts."""
+        seconds = self.seconds_to_safety(self.head.kill)
+        before = Run(self.fetch(BUCKET))
+        saved = before.checkpoints.last(("counters",))["counters"]
+        (spooled,) = self.spool()
+        recording, steps = spooled.read_bytes(), load_recording(spooled).steps
+        uploaded = load_recording(before.path / "robots" / spooled.name).steps
+        self._new_head()
+        # The robot's node finds the new head by itself. Arming is for a person.
+        wait_for(lambda: not self.rig.status()["leased_to"], PATIENCE)
+        self.rig.arm()
+        log = next(self.arm.home.glob(".local/state/rollyard/*.log"))
+        wait_for(
+            lambda: log.read_text().endswith("armed and free\n") and self.status()["robots"],
+            PATIENCE,
+        )
+        job = self.job("resume", BUCKET)["id"]
+        self.await_row(self.folder_of("endless"), lambda row: row["robot_steps"] > steps)
+        assert self.job("stop", job)["status"] == "STOPPED"
+        run = Run(self.fetch(BUCKET))
+        ledger = run.checkpoints.last(("counters",))["counters"]["robots"]
+        assert (run.path / "robots" / spooled.name).read_bytes() == recording
+        return run, {
+            "seconds to the safe state": round(seconds, 2),
+            "steps at the bucket's last checkpoint": saved["env_steps"],
+            "steps at which it resumed": run.last_session()["env_steps"],
+            "robot steps recorded": steps,
+            "robot steps in the bucket": uploaded,
+            "robot steps learned from after resume": ledger[spooled.name]["used"],
+        }
+
+    def _new_head(self):
         """A machine with an empty disk takes the dead head's address and token."""
         old, token = self.head, self.token
-        old.kill()
         self.head = self.host("second", old.address)
         (self.head.home / ".ray").mkdir()
         (self.head.home / ".ray/auth_token").write_text(token)

@@ -1,14 +1,12 @@
 """A cluster of test hosts with private storage. The tests share it, and run in this order."""
 
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import hosts
 import pytest
-from lab import ENDLESS, PATIENCE, SWEEP, TARGET, Lab
-from rollyard.envs.recording import load_recording
+from lab import BUCKET, ENDLESS, SWEEP, TARGET, Lab, refused
 from rollyard.tracking.run import Run
 from support import rows, wait_for
 
@@ -30,24 +28,8 @@ def lab(shared, _away_from_real_robots, monkeypatch):
     monkeypatch.undo()
 
 
-def refused(done, message):
-    return done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
-
-
 def test_a_client_without_the_token_can_do_nothing(lab):
-    stranger, robot = lab.host("stranger"), f"robots=[{lab.rig.name}]"
-    assert refused(stranger.attempt("cluster", "join", lab.address), "wants its token")
-    # Neither another token nor switching authentication off is of any use.
-    for variables, words in (
-        ({}, ["job", "submit", "pendulum-td3", "--address", lab.up["job_address"]]),
-        (
-            {"RAY_AUTH_TOKEN": "other"},
-            ["job", "submit", "arm-mixed", robot, "--address", lab.address],
-        ),
-        ({"RAY_AUTH_MODE": "disabled"}, ["train", "arm-mixed", robot, "--address", lab.address]),
-    ):
-        done = stranger.attempt(*words, env=variables)
-        assert refused(done, "wants its token"), done.stderr
+    assert [name for name, is_refused in lab.without_token().items() if not is_refused] == []
     status = lab.status()
     assert status["jobs"] == [] and lab.rig.events(kinds=["goal"])[1:] == []
     assert sorted(node["host"] for node in status["nodes"]) == ["head", "robot", "sim"]
@@ -94,11 +76,11 @@ def test_a_sweep_spreads_over_the_nodes(lab):
 
 def test_a_run_outlives_its_nodes_and_its_head(lab):
     lab.start_s3()
-    job = lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]", "--out", "s3://runs/endless")
+    lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]", "--out", BUCKET)
     folder = lab.folder_of("endless")
     lab.await_row(folder, lambda row: row["workers"] == 2)
     lab.await_driven()
-    assert "s3://runs/endless" in lab.status()["robots"][0]["leased_to"]
+    assert BUCKET in lab.status()["robots"][0]["leased_to"]
 
     lab.sim.freeze()
     assert lab.await_row(folder, lambda row: row["workers"] == 1)["dropped_steps"] > 0
@@ -108,35 +90,17 @@ def test_a_run_outlives_its_nodes_and_its_head(lab):
     late.kill()
     lab.await_row(folder, lambda row: row["workers"] == 1)
 
-    lab.await_driven()
-    since = time.monotonic()
-    lab.arm.cut()
-    assert lab.rig.seconds_to_safety(since) < 2
-    saved = Run(folder).checkpoints.last(("counters",))["counters"]["updates"]
-    lab.new_head()
+    assert lab.seconds_to_safety(lab.arm.cut) < 2
     lab.arm.mend()
-    (spooled,) = lab.spool()
-    recording = spooled.read_bytes()
-    assert len(recording) > (folder / "robots" / spooled.name).stat().st_size
+    lab.await_rejoined(folder)
 
-    # The robot's node finds the new head by itself. Arming is for a person.
-    wait_for(lambda: not lab.rig.status()["leased_to"], PATIENCE)
-    lab.rig.arm()
-    log = next(lab.arm.home.glob(".local/state/rollyard/*.log"))
-    wait_for(
-        lambda: log.read_text().endswith("armed and free\n") and lab.status()["robots"], PATIENCE
-    )
-    job = lab.job("resume", "s3://runs/endless")["id"]
-    steps = load_recording(spooled).steps
-    lab.await_row(lab.folder_of("endless"), lambda row: row["robot_steps"] >= steps)
-    assert lab.job("stop", job)["status"] == "STOPPED"
-
-    fetched = lab.fetch("s3://runs/endless")
-    history, (_, second) = rows(fetched), Run(fetched).record()["sessions"]
-    assert (fetched / "robots" / spooled.name).read_bytes() == recording
-    assert second["host"] == "second" and second["env_steps"] > 0 and saved > 0
+    run, facts = lab.lose_head()
+    safe, saved, resumed, recorded, uploaded, learned = facts.values()
+    assert safe < 2 and resumed == saved > 0 and learned == recorded > uploaded
+    history = run.metrics()
+    assert run.last_session()["host"] == "second"
     assert [row["updates"] for row in history] == list(range(1, len(history) + 1))
-    assert Run(fetched).checkpoints.last(("counters",))["counters"]["updates"] == len(history)
+    assert run.checkpoints.last(("counters",))["counters"]["updates"] == len(history)
 
 
 def test_the_token_is_in_no_log_and_nothing_calls_out(lab):
@@ -150,7 +114,7 @@ def test_the_token_is_in_no_log_and_nothing_calls_out(lab):
                 for part in ("cmdline", "environ"):
                     with suppress(OSError):
                         assert token not in Path(f"/proc/{process.pid}/{part}").read_bytes()
-    assert [host.stray_packets() for host in (lab.head, lab.arm)] == [0, 0]
+    assert {host.name: sent for host in lab.hosts[1:] if (sent := host.stray_packets())} == {}
 
 
 def test_down_ends_only_what_was_started(lab):
