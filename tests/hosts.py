@@ -13,6 +13,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import psutil
 from support import ROLLYARD, wait_for
@@ -28,7 +29,8 @@ UNSHARE = [
     "--kill-child",
 ]
 LAPTOP, S3_PORT = "10.77.0.1", 9000
-# As the first process, the shell collects those whose parents have gone.
+# As the first process, the shell collects those whose parents have gone. The host ends with its
+# input, and so with the process that made it, however that ends.
 BOOT = """
 set -e
 hostname "$1"
@@ -38,7 +40,7 @@ mount --bind "$2/hosts" /etc/hosts
 mount -t tmpfs tmpfs /dev/shm
 ip link set lo up
 echo up
-while :; do sleep 1000 & wait; done
+cat
 """
 
 
@@ -65,9 +67,7 @@ class Host:
         self.guards = self.disk / "guards"
         self.guards.mkdir(mode=0o700, exist_ok=True)
         boot = [*UNSHARE, "sh", "-c", BOOT, "boot", name, network.folder]
-        self._outer = subprocess.Popen(
-            boot, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/"
-        )
+        self._outer = subprocess.Popen(boot, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, cwd="/")
         with self._outer.stdout:
             assert self._outer.stdout.readline() == b"up\n"
         (self._init,) = psutil.Process(self._outer.pid).children()
@@ -108,7 +108,13 @@ class Host:
         subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
     def processes(self):
-        return self._init.children(recursive=True)
+        """Those that were started on it, and have not ended."""
+        found = []
+        for process in self._init.children(recursive=True):
+            with suppress(psutil.Error):
+                if process.name() != "cat" and process.status() != "zombie":
+                    found.append(process)
+        return found
 
     def signal_all(self, number):
         for process in self.processes():
@@ -165,6 +171,7 @@ class Host:
                 self.stray_packets()
             self._init.kill()
             self._outer.wait()
+            self._outer.stdin.close()
 
 
 class Network(ExitStack):

@@ -190,11 +190,12 @@ class Lab(Network):
         """Whether each thing that a machine without the token asks for is refused."""
         stranger, url = self.host("stranger"), self.up["job_address"]
         mixed = ["arm-mixed", f"robots=[{self.rig.name}]", "--address"]
+        plain = ["cartpole-dqn", "--address"]
         other, off = {"RAY_AUTH_TOKEN": "other"}, {"RAY_AUTH_MODE": "disabled"}
         attempts = {
             "cluster join": ({}, ["cluster", "join", self.address]),
-            "job submit": ({}, ["job", "submit", *mixed, url]),
-            "job submit, with another token": (other, ["job", "submit", *mixed, self.address]),
+            "job submit": ({}, ["job", "submit", *plain, url]),
+            "job submit, with another token": (other, ["job", "submit", *plain, self.address]),
             "train, with authentication switched off": (off, ["train", *mixed, self.address]),
         }
         found = {
@@ -250,6 +251,12 @@ class Lab(Network):
         (self.head.home / ".ray").mkdir()
         (self.head.home / ".ray/auth_token").write_text(token)
         self.head.rollyard("cluster", "up", "--cpus", 1)
+
+    def logs(self):
+        """The ends of the nodes' and the jobs' logs, for when something has gone wrong."""
+        places = ("*/home-*/.local/state/rollyard/*.log", "*/t/ray/session_2*/logs/job-driver-re*")
+        files = (path for place in places for path in self.folder.glob(place))
+        return "\n".join(f"{path.name}:\n{path.read_text()[-3000:]}" for path in files)
 
     def status(self):
         return self.laptop.rollyard("cluster", "status", "--address", self.address)

@@ -26,6 +26,7 @@ def lab(shared, _away_from_real_robots, monkeypatch):
     monkeypatch.setenv("ROLLYARD_RUNTIME_DIR", str(shared.arm.guards))
     yield shared
     monkeypatch.undo()
+    print(shared.logs())
 
 
 def test_a_client_without_the_token_can_do_nothing(lab):
@@ -45,7 +46,7 @@ def test_a_node_with_other_versions_is_refused(lab):
     path = ":".join(filter(None, [host.env["HOME"], host.env.get("PYTHONPATH")]))
     done = host.attempt("cluster", "join", lab.address, env={"PYTHONPATH": path})
     assert refused(done, "onnx 0.1 instead of"), done.stderr
-    assert [p for p in host.processes() if p.name() != "sleep" and p.status() != "zombie"] == []
+    assert host.processes() == []
 
 
 def test_a_mixed_job_with_the_users_own_files_trains_to_its_target(lab):
@@ -123,7 +124,7 @@ def test_down_ends_only_what_was_started(lab):
         assert host.rollyard("cluster", "down")["address"] == lab.address
 
     def left(host):
-        return [p.cmdline()[-1] for p in host.processes() if p.name() != "sleep"]
+        return [p.cmdline()[-1] for p in host.processes()]
 
     wait_for(lambda: (left(lab.head), left(lab.arm)) == (["raylet"], []))
     assert lab.rig.status() and lab.head.rollyard("cluster", "down")["address"] is None
