@@ -190,13 +190,13 @@ class Adapt(Pearl):
             if name not in state or any(np.shape(own[k]) != np.shape(state[name][k]) for k in own):
                 raise UserError("that is no pearl run with this algorithm.latent and .encoder")
             self.parts[name].restore(state[name])
-        self._started = True
+        self.has_start = True
 
     def policy(self) -> NetworkPolicy:
         return self.given(self.posterior()[0][0])
 
     def request(self) -> Request:
-        if not self._started:
+        if not self.has_start:
             raise UserError("prior.start: name the pearl run that should adapt")
         mean, deviation = (part[0] for part in self.posterior())
         rng = np.random.default_rng((self.setup.seed, self.updates))

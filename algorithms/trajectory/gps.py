@@ -108,7 +108,7 @@ class Gps(NeuralLearner):
         points = mean[[*range(steps), -1], : n + m]
         slopes = jacobians(self._residuals, points, 1e-3)
         at_zero = self._residuals(points, points) - np.vecdot(slopes, points[:, None])
-        gradient = np.vecdot(slopes, at_zero[:, :, None], axis=1)
+        gradient = (slopes * at_zero[:, :, None]).sum(axis=1)
         model = Expansion(jacobian, gradient, slopes.swapaxes(1, 2) @ slopes, drift)
         plant = Plant(model, noise, mean[0, :n], covariance[0, :n, :n])
         try:
