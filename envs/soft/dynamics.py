@@ -8,11 +8,9 @@ from math import factorial
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from .lanes import cross, number, numbers, root, vector, vectors
+from .lanes import cross, inner, number, numbers, root, vector, vectors
 
-inner: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
 _TERMS = np.array([[1 / factorial(2 * j + k) for k in (6, 7)] for j in reversed(range(14))])
 
 

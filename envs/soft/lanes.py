@@ -7,21 +7,34 @@ Numba's cache watches only the file of the cached function. After a change here 
 touch stepping.py.
 """
 
+# mypy: allow-untyped-calls
+
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 4
 _REGISTER = ir.VectorType(ir.DoubleType(), WIDTH)
 _FUSE = ("contract",)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Pack(types.Type):  # type: ignore[misc]
+def compiled(**options: Any) -> Callable[[F], F]:
+    """`njit` for code that allocates nothing, and so needs no reference counts."""
+    lean: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Callable[[F], F], njit(**lean, **options))
+
+
+inner = compiled(no_cpython_wrapper=True)
+"""For functions that only compiled code calls."""
+
+
+class Pack(types.Type):
     """`count` registers. Arithmetic broadcasts as in NumPy, and `@` is the dot product."""
 
     def __init__(self, count: int) -> None:
@@ -30,7 +43,7 @@ class Pack(types.Type):  # type: ignore[misc]
 
 
 @register_model(Pack)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Pack) -> None:
         super().__init__(manager, kind, ir.ArrayType(_REGISTER, kind.count))
 

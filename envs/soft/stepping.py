@@ -8,15 +8,12 @@ an extrapolated state. A step that lands far from that state is refused, to be t
 
 from typing import Any
 
-from numba import njit
-
-from .dynamics import assemble, inner, locate_tip
-from .lanes import WIDTH, number, numbers, positive
-from .storage import PLAYS, Work
+from .dynamics import assemble, locate_tip
+from .lanes import WIDTH, compiled, inner, number, numbers, positive
+from .storage import PLAYS
 
 AT, GAMMA, BETA = 2 / 3, 5 / 6, 4 / 9
 """Where in the step the forces balance, and Newmark's two weights."""
-entry: Any = njit(cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 
 
 @inner
@@ -119,7 +116,11 @@ def _step(w: Any, h: float, creep: float) -> None:
         stiffness = numbers(w.stiffness)[i]
         viscosity = numbers(w.viscosity)[i] + creep * stiffness
         matrix[i, i] += AT * GAMMA * h * viscosity + reach * stiffness
-        force[i] += numbers(w.length)[w.piece[i]] * numbers(w.wrench)[i] - stiffness * ahead[i]
+        # The method would feel a jump of the wrench a sixth of a step late, so that is made up.
+        wrench, held = numbers(w.wrench)[i], numbers(w.held)[i]
+        numbers(w.held)[i] = wrench
+        wrench += (AT - 0.5) * (wrench - held)
+        force[i] += numbers(w.length)[w.piece[i]] * wrench - stiffness * ahead[i]
         force[i] -= viscosity * (rate[w.dofs[i]] + AT * sped[i])
     _actuate(w, h, reach)
     _solve(w)
@@ -137,9 +138,9 @@ def _step(w: Any, h: float, creep: float) -> None:
         sped[i] *= 1 / h
 
 
-@entry
+@compiled(cache=True)
 def advance(
-    table: Any, ids: Any, w: Work, steps: int, h: float, creep: float, tolerance: float
+    table: Any, ids: Any, w: Any, steps: int, h: float, creep: float, tolerance: float
 ) -> int:
     """Take `steps` steps in the rows `ids`. `creep` is extra viscosity, as a retardation time.
 

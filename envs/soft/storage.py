@@ -25,7 +25,7 @@ def _shapes(pieces: int, free: int, actuators: int) -> tuple[Shapes, Shapes, Sha
 
     return (
         named("strain rate", 6 * pieces)
-        | named("accel moved sped", dofs)
+        | named("accel moved sped held", dofs)
         | named("drive effort", actuators)
         | {"plays": (actuators, len(PLAYS)), "tip": (1, 3)},
         named("length mass rotary heavy drag", pieces)
