@@ -5,26 +5,8 @@ import pytest
 from rollyard.envs.soft.body import CosseratBody
 from rollyard.envs.soft.design import ARMS, REST
 from rollyard.envs.soft.kinematics import backbone
-from scipy.linalg import eigh, expm
-
-FIRST = np.zeros(1, int)
-DRY = ARMS["octopus"].changed(fluid_density=0, viscosity=0, tip_force=(0, 0, 0))
-EI = 8.63938
-
-
-def resting(arm, command=0.0):
-    body = CosseratBody(arm)
-    body.reset(FIRST, np.broadcast_to(command, (1, len(body.joints))))
-    body.settle(FIRST, patience=20)
-    return body
-
-
-def tip(body):
-    return body.read()["tip"][0]
-
-
-def play(body, commands):
-    return np.array([(body.step(np.atleast_2d(u)), body.read()["tip"])[1] for u in commands])
+from scipy.linalg import expm
+from soft_cases import DRY, EI, FIRST, first_frequency, play, resting, tip
 
 
 @pytest.mark.parametrize(
@@ -52,13 +34,6 @@ def test_pure_moment_gives_an_arc(pieces, turns):
     body = resting(DRY.changed(pieces=pieces, tip_moment=(0, 0, EI * curvature)))
     arc = np.array([np.sin(2 * curvature), 1 - np.cos(2 * curvature), 0]) / curvature
     assert tip(body) == pytest.approx(arc, abs=1e-6)
-
-
-def first_frequency(arm):
-    body = CosseratBody(arm)
-    body.place(FIRST)
-    stiffness = np.tile(arm.stiffness[list(arm.free)], arm.pieces) * arm.length / arm.pieces
-    return eigh(body.dynamics()[0], np.diag(stiffness), eigvals_only=True)[-1] ** -0.5
 
 
 @pytest.mark.parametrize(("pieces", "c"), [(1, 4.4721), (2, 3.6948), (4, 3.5591), (10, 3.5228)])
@@ -97,8 +72,7 @@ def test_mass_matrix_and_forces_are_those_of_the_lagrangian():
     masses = np.array([*np.tile(weights, 2) * arm.mass / 4, 7])
 
     def terms(q, v):
-        body.place(FIRST, q[None], v[None])
-        return body.dynamics()
+        return body.dynamics(q - np.tile(REST, 2), v)
 
     energy = 0
     for s, mass in zip(places, masses, strict=True):
@@ -135,8 +109,7 @@ def test_the_step_is_of_second_order():
 
 def test_drag_and_buoyancy():
     body = CosseratBody(DRY.changed(pieces=1, fluid_density=997, gravity=9.81))
-    body.place(FIRST, rate=np.array([0, 0, 0, 0, 0.5, 0]))
-    force = body.dynamics()[1]
+    force = body.dynamics(np.zeros(6), np.array([0, 0, 0, 0, 0.5, 0]))[1]
     # Shear at the rate v moves the point s at v s, so drag does the work of the integral of s^3.
     assert force[4] == pytest.approx(-997 * 0.82 * 0.1 * 0.5**2 * 2**4 / 4)
     assert force[5] == pytest.approx(-(2000 - 997) * np.pi * 0.1**2 * 9.81 * 2**2 / 2)

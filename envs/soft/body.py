@@ -75,7 +75,8 @@ class CosseratBody(Body):
         self._values = {name: np.tile(p.nominal, (size, 1)) for name, p in self.parameters.items()}
         self._table, self._columns, self._work = allocate(arm, size)
         self._substeps = ceil(dt / arm.max_step - TINY)
-        self._all, self._dofs = np.arange(size), list(arm.dofs)
+        self._all, self._dofs = np.arange(size), np.array(arm.dofs)
+        self._lower = np.tri(len(arm.dofs), dtype=bool)
         self._rest, self._time = np.tile(REST, arm.piece_count), np.zeros(size)
         self._stale, self._loads_vary = True, False
         self._push: Array | float = 0.0
@@ -142,17 +143,14 @@ class CosseratBody(Body):
         else:
             self._columns.command[ids] = command / self.arm.full_command
 
-    def place(self, ids: Array, strain: Array | None = None, rate: Array | float = 0.0) -> None:
-        """Begin an episode in any shape, by default straight, with the actuators relaxed."""
-        columns = self._columns
+    def straighten(self, ids: Array) -> None:
+        """Begin an episode straight and still, with the actuators relaxed."""
         self._table[ids, : self._work.changing], self._time[ids] = 0, 0
-        if strain is not None:
-            columns.strain[ids] = strain - self._rest
-        columns.rate[ids], self._loads_vary = rate, True
+        self._loads_vary = True
         self._advance(ids, 0)
 
     def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
-        self.place(ids)
+        self.straighten(ids)
         self._command(ids, position)
         self._columns.drive[ids] = self._columns.command[ids]
         self.settle(ids)
@@ -186,13 +184,23 @@ class CosseratBody(Body):
             readings["tension"] = np.maximum(-columns.effort, 0)
         return readings
 
-    def dynamics(self, index: int = 0) -> tuple[Array, Array]:
-        """M and f of one arm's free strains, where M q'' = f + piece length x wrench."""
-        self._advance(self._all[index : index + 1], 0)
-        columns, lower = self._columns, np.tril(self._work.matrix[..., 0])
-        elastic = columns.stiffness[index] * columns.strain[index, self._dofs]
-        viscous = columns.viscosity[index] * columns.rate[index, self._dofs]
-        return lower + np.tril(lower, -1).T, self._work.force[:, 0] - elastic - viscous
+    def dynamics(self, strain: Array, rate: Array) -> tuple[Array, Array]:
+        """M and f, where M q'' = f + piece length x wrench. It moves the first arm there.
+
+        `strain` is q: the free strains, counted from rest.
+        """
+        columns = self._columns
+        columns.strain[0, self._dofs], columns.rate[0, self._dofs] = strain, rate
+        self._advance(self._all[:1], 0)
+        lower = self._work.matrix[..., 0]
+        inner = columns.stiffness[0] * strain + columns.viscosity[0] * rate
+        return np.where(self._lower, lower, lower.T), self._work.force[:, 0] - inner
+
+    def material(self) -> tuple[Array, Array]:
+        """The diagonals of the first arm's stiffness and viscosity, in the terms of `dynamics`."""
+        if self._stale:
+            self._derive()
+        return self._columns.stiffness[0], self._columns.viscosity[0]
 
     def render(self, marker: Array | None = None) -> Array:
         strain = self.read()["strain"][0].reshape(-1, 6)

@@ -1,11 +1,11 @@
 """The description of a soft arm, and the arms that the tasks know."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from ...tracking.settings import Count, NonNegative, Positive, Settings
+from ...tracking.settings import Count, NonNegative, Positive, Settings, parse
 from ..body import Array
 
 STRAINS = {
@@ -133,6 +133,13 @@ class SoftArm(Settings):
             self.radius, self.youngs_modulus, self.poisson_ratio, self.shear_factor
         )
 
+    @property
+    def frequency(self) -> float:
+        """An estimate of the first bending frequency of the bare arm, in rad/s."""
+        elastic = 12.36 * self.stiffness[1] / (self.mass * self.length**3)
+        pendulum = -1.57 * self.axes[0, 2] * self.gravity / self.length
+        return float(np.sqrt(max(elastic + pendulum, elastic / 10)))
+
     def linear_statics(self) -> Array:
         """`[actuator, strain]`: what a full command does to a weightless arm of ideal actuators."""
         routing, span = self.routing, self.length / self.piece_count
@@ -178,3 +185,7 @@ ARMS = {
         tip_noise=0,
     ),
 }
+
+
+def designed(name: str, changes: dict[str, Any]) -> SoftArm:
+    return parse(SoftArm, ARMS[name].model_dump() | changes, "env_args.design")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..body import Array
+from .design import REST, SoftArm
 
 _SKEW = np.cross(np.eye(3)[:, None], np.eye(3)).swapaxes(1, 2).reshape(3, 9)
 
@@ -21,3 +22,17 @@ def backbone(strain: Array, lengths: Array, axes: Array, samples: int = 1) -> Ar
         shifts[..., piece, :, :] = frame @ shifts[..., piece, :, :]
         frame = frame @ rotations[..., piece, :, :]
     return np.asarray(shifts[..., 0].cumsum(axis=-2))
+
+
+class ConstantCurvature:
+    """The arm as one arc for each segment: without weight, load, ballooning or hysteresis."""
+
+    def __init__(self, arm: SoftArm) -> None:
+        arcs = arm.changed(pieces=1, strains="curvature")
+        self._statics, self._axes = arcs.linear_statics(), arm.axes
+        self._lengths = np.full(arm.segments, arm.length / arm.segments)
+
+    def tip(self, commands: Array) -> Array:
+        """From rows of commands, as shares of their range."""
+        strain = (commands @ self._statics).reshape(len(commands), -1, 6) + REST
+        return backbone(strain, self._lengths, self._axes)[:, -1]

@@ -10,14 +10,14 @@ from gymnasium.spaces import Box, Discrete
 from pydantic import Field
 
 from ...tracking.errors import UserError
-from ...tracking.settings import NonNegative, Positive, Settings, parse
+from ...tracking.settings import NonNegative, Positive, Settings
 from ..batch import split_arguments
 from ..body import Array, Readings
 from ..spec import Goals
 from ..task import Task, TaskEnv
 from .body import CosseratBody
-from .design import ARMS, SoftArm
-from .tip import HOME, TipControl
+from .design import designed
+from .offers import HOME, TipControl
 
 TOLERANCE = 0.005
 SPEED = 2.0
@@ -40,16 +40,13 @@ class TipSettings(Settings):
     """Changes to the arm: any key of `SoftArm`."""
     rate: Annotated[float, Field(ge=5, le=1000)] = 20
     """Commands per second."""
+    seconds: Positive = 3.0
     load: NonNegative = 0
     """A mass at the tip, as a share of the arm's. No controller is told of it."""
     image: bool = False
     """Observe the tip and the goal in a camera's pixels."""
     discrete: bool = False
     """An action raises or lowers one command, or holds them all."""
-
-
-class ReachSettings(TipSettings):
-    seconds: Positive = 3.0
 
 
 class TrackSettings(TipSettings):
@@ -63,11 +60,11 @@ class TrackSettings(TipSettings):
 class TipTask(Task):
     """Actions move the commands. It reads only `command`, `tip` and the measured actuators."""
 
-    def __init__(self, control: TipControl, size: int, seconds: float, discrete: bool) -> None:
+    def __init__(self, control: TipControl, size: int, discrete: bool) -> None:
         arm, count = control.arm, control.actuators
         self.control, self.offers = control, (control,)
         self.sensors = ("tip", arm.actuation)
-        self.horizon = max(round(seconds / control.dt), 1)
+        self.horizon = max(round(control.seconds / control.dt), 1)
         space: Any = Discrete(2 * count + 1) if discrete else Box(-1, 1, (count,), np.float32)
         self.action_space = space
         self.observation_space = Box(-np.inf, np.inf, (4 * control.dims + 2 * count,), np.float32)
@@ -130,8 +127,8 @@ class TipTask(Task):
 class SoftReach(TipTask):
     """Goals lie within 30% of the arm's length of its axis, and 3% of its resting reach."""
 
-    def __init__(self, control: TipControl, size: int, settings: ReachSettings) -> None:
-        super().__init__(control, size, settings.seconds, settings.discrete)
+    def __init__(self, control: TipControl, size: int, settings: TipSettings) -> None:
+        super().__init__(control, size, settings.discrete)
         d = control.dims
         self.goals = Goals(slice(0, d), slice(d, 2 * d), self._reward, slice(2 * d, 3 * d))
         self._point = np.zeros((size, 3))
@@ -155,7 +152,7 @@ class SoftTrack(TipTask):
     """One lap, from a random point and in a random direction. `error` is the lap's mean."""
 
     def __init__(self, control: TipControl, size: int, settings: TrackSettings) -> None:
-        super().__init__(control, size, LEAD_IN + settings.seconds, settings.discrete)
+        super().__init__(control, size, settings.discrete)
         if settings.radius > control.arm.length / 2:
             raise UserError(f"env_args.radius: {settings.radius:g} m is beyond the arm's reach")
         self._settings, self._lead = settings, round(LEAD_IN / control.dt)
@@ -197,23 +194,22 @@ class SoftTrack(TipTask):
         return np.array(self._path(self._clock)[0])
 
 
-def designed(name: str, changes: dict[str, Any]) -> SoftArm:
-    return parse(SoftArm, ARMS[name].model_dump() | changes, "env_args.design")
-
-
 def _make(task: Any, schema: type[TipSettings], num_envs: int = 1, **arguments: Any) -> TaskEnv:
     settings, options = split_arguments(schema, arguments)
     arm, dt = designed(settings.arm, settings.design), 1 / settings.rate
     if arm.actuation == "wrench":
         raise UserError("env_args.design.actuation: this task needs chambers or tendons")
     body = CosseratBody(arm.changed(tip_mass=arm.tip_mass + settings.load * arm.mass), num_envs, dt)
-    control = TipControl(arm.changed(tip_mass=0, load_time=0), dt, SPEED * dt, settings.image)
+    seconds = settings.seconds + LEAD_IN * isinstance(settings, TrackSettings)
+    control = TipControl(
+        arm.changed(tip_mass=0, load_time=0), dt, seconds, SPEED * dt, settings.image
+    )
     return TaskEnv(task(control, num_envs, settings), body, **options)
 
 
 def soft_reach(num_envs: int = 1, **arguments: Any) -> TaskEnv:
     """Reaching, on simulated arms."""
-    return _make(SoftReach, ReachSettings, num_envs, **arguments)
+    return _make(SoftReach, TipSettings, num_envs, **arguments)
 
 
 def soft_track(num_envs: int = 1, **arguments: Any) -> TaskEnv:

@@ -1,4 +1,4 @@
-"""What the tip tasks tell their controllers."""
+"""What the soft arms' tasks tell their controllers."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ class TipControl:
     arm: SoftArm
     """As designed: without any load, and before randomization."""
     dt: float
+    seconds: float
+    """An episode's length."""
     stride: float
     """The share of its range by which a full action moves a command."""
     image: bool = False
@@ -39,6 +41,17 @@ class TipControl:
         """About how many of the points' units make a metre at the tip."""
         return FOCAL / ((DISTANCE - 1.1) * self.arm.length) if self.image else 1.0
 
+    @property
+    def unit(self) -> float:
+        """The arm's length, in the points' units."""
+        return self.metre * self.arm.length
+
+    @property
+    def across(self) -> Array:
+        """The projection of a point's motion onto the directions in which the arm bends."""
+        axis = np.zeros(2) if self.image else self.arm.axes[0]
+        return np.asarray(np.eye(self.dims) - np.outer(axis, axis))
+
     def split(self, obs: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The tip, the goal, the goal's velocity, the commands and their measurements."""
         d, end = self.dims, 4 * self.dims + self.actuators
@@ -55,3 +68,13 @@ class TipControl:
         right = np.cross(third, back)
         depth = DISTANCE * self.arm.length - points @ back
         return np.asarray(CENTRE + FOCAL * (points @ np.array([right, third]).T) / depth[..., None])
+
+
+@dataclass(frozen=True)
+class ShapeControl:
+    """An observation holds the free strains, their rates and their targets, strains counted from
+    rest. An action is the moment or force that drives each."""
+
+    arm: SoftArm
+    """As designed, with its load."""
+    dt: float
