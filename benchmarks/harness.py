@@ -13,8 +13,8 @@ HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("ROLLYARD_PEERS", HERE.parent / ".venv-peers"))
 
 
-def peer(function, **arguments):
-    """Call a function of peers.py in the peers' own environment, which is made on first use."""
+def peer(function, script="peers.py", /, **arguments):
+    """Call a function of `script` in the peers' own environment, which is made on first use."""
     if not (PEERS / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
         install = [PEERS / "bin/pip", "install", "-q", "-r", HERE / "peers.txt"]
@@ -25,7 +25,7 @@ def peer(function, **arguments):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         quiet["WANDB_ERROR_REPORTING"] = "false"
-        command = [PEERS / "bin/python", HERE / "peers.py", function, json.dumps(arguments)]
+        command = [PEERS / "bin/python", HERE / script, function, json.dumps(arguments)]
         output = _output(command, cwd=home, env=os.environ | quiet | {"HOME": home})
     return json.loads(output.splitlines()[-1])
 

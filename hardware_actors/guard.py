@@ -13,7 +13,6 @@ import numpy as np
 from ..envs.body import Array
 from ..tracking.errors import UserError
 from ..tracking.settings import parse
-from .condition import condition, obstacles
 from .device import Device
 from .envelope import Envelope
 from .faults import Disconnected, Fault
@@ -37,7 +36,7 @@ class Guard:
         self.finished = False
         self._motion, self._strain = Motion(device), StrainWatch(device)
         self._force = ForceWatch(self.robot.file.sensors.force)
-        self._put_off_parking()
+        self._park_after = time.monotonic()
 
     @property
     def _envelope(self) -> Envelope:
@@ -50,19 +49,10 @@ class Guard:
 
     # What people ask for
 
-    def _put_off_parking(self) -> None:
-        self._park_after = time.monotonic() + PARK_GRACE
-
-    def halt(self, reason: str) -> None:
-        """A person's stop, after which they may reach for an arm that was disarmed already."""
-        self._put_off_parking()
-        self.stop(reason)
-
     def stop(self, reason: str) -> None:
         """Go to the safe state. The first reason stands until the robot is armed again."""
-        # A fault that keeps recurring must not keep a hot arm from parking.
         if self.active:
-            self._put_off_parking()
+            self._park_after = time.monotonic() + PARK_GRACE
         if self.active or self.robot.mechanism.lets_go:
             self.device.secure()
         self.disarmed = self.disarmed or reason
@@ -83,8 +73,8 @@ class Guard:
                 "speed when it gets power. Fold it there by hand, then confirm with --parked"
             )
         self._force.refresh()
-        if found := obstacles(device, self._force):
-            raise Fault("; ".join(found))
+        if obstacles := self._obstacles():
+            raise Fault("; ".join(obstacles))
         device.power_on()
         self.disarmed = None
         self._force.excuse()
@@ -101,7 +91,7 @@ class Guard:
 
         if force and self.device.connected:
             self._power_off(end)
-        elif force or (not self.device.connected and self.device.powered is False):
+        elif force or not (self.device.connected or self.device.target is not None):
             end({})
         else:
             self._force.excuse()
@@ -121,7 +111,7 @@ class Guard:
         robot.check_rate(rate)
         wanted = parse(RunLimits, limits, "robot_limits")
         self.lease = Lease(holder, robot.envelope_for(wanted, self.device.envelope.travel), trainer)
-        self._motion.period, self._motion.bad_before = 1 / rate, self.device.bad_replies
+        self._motion.period = 1 / rate
 
     def end_lease(self) -> None:
         """The robot stays armed, and finishes the one step that it may have been sent."""
@@ -174,7 +164,7 @@ class Guard:
                 self.stop(reason)
             elif now >= motion.read_at:
                 self._read(now)
-        except (Fault, UserError) as fault:
+        except Fault as fault:
             if isinstance(fault, Disconnected):
                 self.device.close()
             self.stop(str(fault))
@@ -204,9 +194,6 @@ class Guard:
             self.device.connect(patience=0, securing=True)
         except (Fault, UserError):
             self._motion.read_at = time.monotonic() + RECONNECT_EVERY
-        else:
-            # Whoever plugged it in is standing beside it.
-            self._put_off_parking()
 
     def _require_health(self, now: float) -> None:
         device = self.device
@@ -221,12 +208,13 @@ class Guard:
         device, motion, limits = self.device, self._motion, self._envelope.limits
         if device.target is None or (self.disarmed and now < self._park_after):
             return
-        tired = bool(device.overheated(limits.temperature))
-        if "hold_seconds" in self.robot.limit_keys:
+        if "temperature" in device.sample.values:
+            tired = bool(device.overheated(limits.temperature))
+        else:
             longest = limits.hold_seconds or self.robot.mechanism.hold_seconds
-            tired |= now - motion.moved_at > longest
+            tired = now - motion.moved_at > longest
         if tired and self.disarmed:
-            self._put_off_parking()
+            self._park_after = now + PARK_GRACE
             self._park(lambda outcome: None)
         elif tired and self.robot.park is not None:
             question = motion.job
@@ -237,7 +225,7 @@ class Guard:
                     motion.finish(outcome)
 
             # It keeps its power, so that the next lease needs no person to vouch for its pose.
-            motion.go(wait_again, self.robot.park, device.envelope, self._envelope)
+            motion.go(wait_again, self.robot.park, device.envelope)
 
     def _park(self, answer: Answer) -> None:
         """Go to the park pose and power down."""
@@ -248,16 +236,14 @@ class Guard:
 
         # Somebody may have cut the power since, and a goal would switch the servos back on.
         device.identify()
-        if device.powered is False and not device.charged:
+        if device.target is None and not device.charged:
             return answer({})
-        if device.target is None and not self.robot.mechanism.lets_go:
-            raise Fault("it may have power, in a pose that is unknown or off limits")
         if park is None:
             raise Fault("it has no `park` pose")
         device.secure()
         if self.robot.mechanism.lets_go:
             return self._motion.wait_for(answer, park)
-        return self._motion.go(arrived, park, device.envelope, self._envelope)
+        return self._motion.go(arrived, park, device.envelope)
 
     def _power_off(self, answer: Answer) -> None:
         try:
@@ -267,6 +253,12 @@ class Guard:
         else:
             answer({})
 
+    def _obstacles(self) -> list[str]:
+        if not self.device.connected:
+            return []
+        limp = self.device.target is None
+        return self.device.obstacles() + self._force.obstacles(self.robot.file.limits, limp)
+
     def status(self) -> Reply:
         return {
             "name": self.robot.name,
@@ -274,5 +266,7 @@ class Guard:
             "reason": self.disarmed,
             "leased_to": self.lease and self.lease.holder,
             "waiting_for_operator": isinstance(self._motion.job, Question),
-            **condition(self.device, self._force),
+            **self.device.report(),
+            **self._force.readings(),
+            "obstacles": self._obstacles(),
         }
