@@ -25,6 +25,7 @@ Named = Annotated[
 Episodes = Annotated[int, typer.Option(help="How many episodes.")]
 Seed = Annotated[int, typer.Option(help="Seeds the goals and start poses.")]
 Rate = Annotated[float | None, typer.Option(help="The control rate in Hz.", min=1)]
+POWER = {True: "holding a pose", False: "without power", None: "perhaps with power"}
 
 
 @app.callback()
@@ -114,8 +115,7 @@ def _describe_check(result: dict[str, Any]) -> str:
         lines += [
             f"Identity: {result['identity']}",
             f"Calibration: {', '.join(result['calibration']) or 'as stored in the device'}",
-            f"State: {'armed' if result['armed'] else 'disarmed'}, "
-            + ("holding a pose" if result["powered"] else "without power"),
+            f"State: {'armed' if result['armed'] else 'disarmed'}, {POWER[result['powered']]}",
             "Round trip: {round_trip_ms} ms, enough for {fastest_rate} Hz".format_map(result),
             *([f"Scheduling: {result['scheduling']}"] if result["scheduling"] else []),
         ]
@@ -186,7 +186,7 @@ def record(
     as_json: Json = False,
 ) -> None:
     """Record teleoperation, or else a smooth motion for `rollyard identify`."""
-    from ..hardware_actors.deploy import record
+    from ..hardware_actors.record import record
 
     work = partial(record, robot, out, leader=leader, keyboard=keyboard, seconds=seconds)
     if task:

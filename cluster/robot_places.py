@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from typing import Any
 
+from ..hardware_actors.fit import task_for
 from ..hardware_actors.operations import find_robot, require_armed
 from ..hardware_actors.robot import Robot
-from ..hardware_actors.rollout import task_for
 from ..hardware_actors.settings import EMULATED, RobotFile, is_file
 from ..tracking.errors import UserError, unknown
 from .experiment import Experiment

@@ -19,6 +19,7 @@ from ..envs.recording import load_recording
 from ..hardware_actors.actor import Order
 from ..hardware_actors.operations import guarded
 from ..hardware_actors.processes import this_process
+from ..hardware_actors.recording_files import next_number, recording_name, recordings
 from ..hardware_actors.rollout import reason_for
 from ..hardware_actors.settings import EMULATED
 from ..tracking.errors import TrainingError
@@ -29,7 +30,6 @@ from .robot_link import Link
 from .robot_places import local_files, served
 
 BEAT_SECONDS = 0.2
-RECORDINGS = "train-[0-9][0-9][0-9]-*.jsonl"
 MEASURES = {"return": "episode_return", "success": "success_rate", "error": "error_mean"}
 
 
@@ -50,7 +50,7 @@ class Robots:
 
     def _recover(self) -> Iterator[tuple[dict[str, Any], Fragment]]:
         """The steps that reached the disk but not the last checkpoint."""
-        for path in sorted(self._folder.glob(RECORDINGS)):
+        for path in recordings(self._folder):
             seen = self.ledger.get(path.name, {})
             settled = sum(seen.get(key, 0) for key in ("used", "dropped", "evaluated"))
             for episode in load_recording(path, settled).episodes:
@@ -65,8 +65,7 @@ class Robots:
         """Lease every robot. Ray must be running. They stand still until they get a policy."""
         names = self._open(scope, address) if self._experiment.robots else []
         self._recovered = list(self._recover())
-        numbers = (int(path.name.split("-")[1]) for path in self._folder.glob(RECORDINGS))
-        experiment, session = self._experiment, max(numbers, default=-1) + 1
+        experiment, session = self._experiment, next_number(self._folder)
         files = Files(experiment.to_dict())
         for index, (name, member) in enumerate(zip(names, self._members, strict=True)):
             order = Order(
@@ -75,7 +74,7 @@ class Robots:
                 replace(experiment.recipe(), randomize={}),
                 experiment.robot_limits,
                 (experiment.seed, env_steps, session, index, 1),
-                self._folder / f"train-{session + index:03}-{member.source}.jsonl",
+                self._folder / recording_name(session + index, member.source),
                 this_process(),
                 f"the run {self._run.url or self._run.path} on {socket.gethostname()}",
                 self._run.id,

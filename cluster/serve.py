@@ -1,8 +1,10 @@
 """Offering a robot to a Ray cluster, from the machine with the cable."""
 
 import logging
+from contextlib import ExitStack
 
-from ..hardware_actors.operations import Named, ensure_guard, find_robot
+from ..hardware_actors.operations import Named, ensure_guard, find_robot, guard_of, guarded
+from ..hardware_actors.settings import EMULATED
 from ..tracking.errors import TrainingError
 from .head import host_and_port
 from .node import Plan, attend, running
@@ -11,11 +13,18 @@ log = logging.getLogger("rollyard")
 
 
 def serve(robot: Named, address: str) -> None:
-    """Join the cluster as a node that has only this robot, until interrupted. This arms nothing."""
+    """Join the cluster as a node that has only this robot, until interrupted.
+
+    This arms no real robot. An emulator that it starts is armed, and ends with it.
+    """
     file = find_robot(robot)
     host_and_port(address)
-    ensure_guard(file)
-    with running(plan := Plan(address, 0, [file.name])) as node:
+    with ExitStack() as scope:
+        if file.port == EMULATED and not guard_of(file):
+            scope.enter_context(guarded(file))
+        else:
+            ensure_guard(file)
+        node = scope.enter_context(running(plan := Plan(address, 0, [file.name])))
         log.info("offering %s to %s", file.name, address)
         attend(node, plan)
     raise TrainingError(f"the cluster at {address} has gone")

@@ -16,10 +16,10 @@ from ..algorithms.policy import Policy
 from ..envs.fragment import Fragment
 from ..envs.recipe import EnvRecipe
 from ..tracking.errors import TrainingError, UserError
-from ..tracking.storage import own_folder
 from .faults import Disconnected, Fault
 from .operations import find_robot, require_armed
 from .processes import find_process, keep_time
+from .recording_files import recordings, spool
 from .robot import Robot
 from .rollout import RobotRollout, reason_for
 from .settings import RunLimits
@@ -29,11 +29,6 @@ STALL_SECONDS = 30.0
 POLL_SECONDS = 0.2
 REPORT_SECONDS = 0.05
 """How long a call may wait for an answer. Heartbeats and stops queue behind it."""
-
-
-def _spool(run: str) -> Path:
-    """Where a run on another machine is recorded here, until it has every step."""
-    return own_folder("state") / "recordings" / run
 
 
 @dataclass(frozen=True)
@@ -90,15 +85,15 @@ class RobotActor:
         """This robot's recordings for a run, with the content of those that the run has less of."""
         return {
             path.name: path.read_bytes() if path.stat().st_size > sizes.get(path.name, 0) else None
-            for path in _spool(run).glob(f"train-???-{source}.jsonl")
+            for path in recordings(spool(run), source)
         }
 
     def forget(self, run: str, names: list[str]) -> None:
         """Remove this machine's copies of recordings, now that the run has all of them."""
         for name in names:
-            (_spool(run) / name).unlink(missing_ok=True)
+            (spool(run) / name).unlink(missing_ok=True)
         with suppress(OSError):
-            _spool(run).rmdir()
+            spool(run).rmdir()
 
     def start(self, order: Order) -> None:
         """Take the lease."""
@@ -110,9 +105,7 @@ class RobotActor:
         terms = {"limits": order.limits, "trainer": order.trainer, "holder": order.holder}
         self._rollout = RobotRollout.open(robot, order.recipe, order.source, order.seed, **terms)
         body = self._rollout.body
-        body.on_wait = lambda: self._notes.append(
-            f"set the scene, then run `rollyard robot ready {robot.name}`"
-        )
+        body.on_wait = self._notes.append
         round_trip = body.guard.request("status")["round_trip"]
         self._notes.extend(robot.slow_replies(round_trip, 1 / body.dt))
         self._remote = find_process(order.trainer) is None
@@ -123,7 +116,7 @@ class RobotActor:
 
     def _begin_recording(self) -> None:
         order = self._order
-        path = _spool(order.run) / order.recording.name if self._remote else order.recording
+        path = spool(order.run) / order.recording.name if self._remote else order.recording
         self._rollout.record(path, env=order.recipe.name, env_args=dict(order.recipe.args))
 
     def exchange(self, policy: Policy, version: int) -> Delivery:

@@ -14,7 +14,7 @@ from ..envs.body import Array, Body, Readings
 from ..envs.kinematics import rotation
 from .client import Client
 from .faults import Fault, LostSight
-from .force import Mount
+from .mount import Mount
 from .robot import Robot
 from .settings import RunLimits
 
@@ -49,8 +49,8 @@ class RobotBody(Body):
             "limits": (limits or RunLimits()).model_dump(),
             "trainer": trainer,
         }
-        self.on_wait: Callable[[], None] = self._announce_wait
-        """Called before each wait for the operator."""
+        self.on_wait: Callable[[str], None] = log.info
+        """Is given the operator's instruction before each wait."""
         self.raw: dict[str, Any] = {}
         """The last readings of all joints, with their times."""
         self.tracker = None
@@ -73,10 +73,8 @@ class RobotBody(Body):
         except BaseException:
             guard.close()
             raise
-        self.guard = guard
-
-    def _announce_wait(self) -> None:
-        log.info("set the scene, then run `rollyard robot ready %s`", self.robot.name)
+        # A guard counts bad replies for each lease, and a run that outlives its guard has several.
+        self.guard, self._bad_before = guard, self.raw.get("bad_replies", 0)
 
     def _pose(self, values: Array) -> list[float]:
         pose = np.zeros(len(self.robot.joints))
@@ -90,7 +88,7 @@ class RobotBody(Body):
     def wait_for_operator(self) -> None:
         if self.robot.file.reset == "operator":
             self.guard.notify("pause")
-            self.on_wait()
+            self.on_wait(f"set the scene, then run `rollyard robot ready {self.robot.name}`")
             self.guard.request("ask", None)
 
     def observe(self) -> None:
@@ -128,6 +126,8 @@ class RobotBody(Body):
                 raise Fault("the force sensor is silent")
             self._wrench, pose = np.array(reply["force"]), reply.get("position", reply["command"])
             reply["force"] = self._mount.at_tip(np.array(pose), self._wrench - self._tare)
+        if "bad_replies" in reply:
+            reply["bad_replies"] += self._bad_before
         self.raw = reply | {"duration": period}
 
     def _look(self, wait: float) -> tuple[float, Array] | None:

@@ -14,7 +14,7 @@ from ..tracking.files import replacing
 from .camera_fit import FEWEST_POSES, SHORTEST_LEVER, fit_with_camera, joint_entries, levers
 from .device import Device
 from .drivers.base import retried
-from .operations import find_robot, guard_status, guarded, release
+from .operations import find_robot, guard_of, guard_status, guarded, release
 from .robot import Robot
 
 HAND_MOVE = 0.15
@@ -69,7 +69,7 @@ def _instructions(robot: Robot) -> tuple[str, list[str]]:
 
 
 def _by_hand(robot: Robot, ask: Callable[[str], object]) -> dict[str, Any]:
-    if guard_status(robot.name):
+    if guard_of(robot.file):
         raise UserError(f"the arm has to be limp: run `rollyard robot release {robot.name}` first")
     with closing(Device(robot, robot.file.port)) as device:
         device.connect()

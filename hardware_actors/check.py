@@ -5,10 +5,11 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from ..tracking.errors import UserError
+from .condition import condition
 from .device import Device
 from .faults import BadReply, Fault
 from .force import ForceWatch
-from .operations import Named, find_robot, guard_status, guarded
+from .operations import Named, find_robot, guard_of, guarded
 from .robot import Robot
 from .settings import EMULATED
 
@@ -27,7 +28,7 @@ def check(robot: Named, rate: float | None = None) -> dict[str, Any]:
         with ExitStack() as scope:
             if found.file.port == EMULATED:
                 scope.enter_context(guarded(found.file, moving=False))
-            state = guard_status(found.name) or _probe(found)
+            state = guard_of(found.file) or _probe(found)
             problems = list(_problems(found, state, rate))
     except Fault as fault:
         return result | {"ok": False, "problems": [str(fault)]}
@@ -57,11 +58,9 @@ def _probe(robot: Robot) -> dict[str, Any]:
         for _ in range(READINGS):
             with suppress(BadReply):
                 device.sense()
-        report = device.report()
-    with closing(ForceWatch(robot.file.sensors.force)) as force:
-        force.refresh()
-        report["obstacles"] += force.obstacles(robot.file.limits, not report["powered"])
-        return report | force.readings()
+        with closing(ForceWatch(robot.file.sensors.force)) as force:
+            force.refresh()
+            return condition(device, force)
 
 
 def _problems(robot: Robot, state: dict[str, Any], rate: float) -> Iterator[str]:

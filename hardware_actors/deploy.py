@@ -1,7 +1,6 @@
-"""Running a policy or a pilot on a robot, in this process, without Ray or torch."""
+"""Running a policy on a robot, in this process, without Ray or torch."""
 
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,21 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from ..algorithms.policy import Policy
 from ..envs.recipe import EnvRecipe
 from ..tracking.errors import UserError
 from ..tracking.statistics import summarize
 from .body import RobotBody, StillBody
-from .check import USUAL_RATE
 from .exported import ExportedPolicy
 from .fit import Setting, task_for
 from .operations import Named, find_robot, guarded
-from .robot import Robot
+from .robot import Robot, require_rate
 from .rollout import RobotRollout
 from .settings import RunLimits
-from .teleoperation import Demonstration, Keyboard, Leader, Pilot, Steering, Sweep
 
 log = logging.getLogger("rollyard")
 
@@ -60,7 +56,7 @@ def play(rollout: RobotRollout, policy: Policy, episodes: int) -> dict[str, Any]
     return summarize(figures) | {"steps": rollout.steps} | rollout.counts() | recording
 
 
-def _require_counts(episodes: int, seed: int) -> None:
+def require_counts(episodes: int, seed: int) -> None:
     if episodes < 1 or seed < 0:
         raise UserError("episodes should be at least 1, and seed at least 0")
 
@@ -100,11 +96,12 @@ def run_policy(
     out: str | Path | None = None,
 ) -> dict[str, Any]:
     """Run any policy through the guard. A dry run reads the robot and moves nothing."""
-    _require_counts(episodes, seed)
+    require_counts(episodes, seed)
+    if dry_run and out:
+        raise UserError("--dry-run cannot go with --out: it would record actions that nothing took")
     found = Robot(find_robot(robot))
     setting = task_for(found, recipe)
-    if not math.isclose(trained := 1 / setting.dt, rate or trained, rel_tol=1e-3):
-        raise UserError(f"the policy was trained at {trained:g} Hz, not at {rate:g} Hz")
+    require_rate("the policy was trained", trained := 1 / setting.dt, rate)
     with leased(found, setting, seed, limits, dry_run) as rollout:
         if out:
             rollout.record(Path(out), env=recipe.name, env_args=dict(recipe.args))
@@ -114,55 +111,3 @@ def run_policy(
             steps = filter(None, [rollout.step(policy) for _ in range(round(trained))])
         commands = [found.named(np.ravel(step.readings["command"])) for step in steps]
         return {"dry_run": True, "rate": trained, "commands": commands}
-
-
-def record(
-    robot: Named,
-    out: str | Path,
-    *,
-    leader: Named | None = None,
-    keyboard: bool = False,
-    recipe: EnvRecipe | None = None,
-    limits: RunLimits | None = None,
-    seconds: float = 30,
-    episodes: int = 1,
-    seed: int = 0,
-    rate: float | None = None,
-) -> dict[str, Any]:
-    """Record episodes steered by a leader arm or the keyboard, or else the `excitation`.
-
-    With a `recipe` they are demonstrations of its task, which sets their length and rate.
-    """
-    _require_counts(episodes, seed)
-    found = Robot(find_robot(robot))
-    if leader and keyboard:
-        raise UserError("choose either --leader or --keyboard")
-    setting = task_for(found, recipe) if recipe else None
-    if setting:
-        _require_steerable(setting, bool(leader or keyboard), rate)
-        rate = 1 / setting.dt
-    found.check_rate(rate := rate or found.file.rate or USUAL_RATE)
-    if not 1 <= seconds * rate < math.inf:
-        raise UserError(f"--seconds: should be at least one step (got {seconds})")
-    steps = round(seconds * rate)
-    pilot: Pilot = Sweep(found, 1 / rate, steps, seed)
-    if leader:
-        pilot = Leader(found, Robot(find_robot(leader)))
-    elif keyboard:
-        pilot = Keyboard(found)
-        log.info("keys: %s. Ctrl-C stops the robot", pilot.keys())
-    setting = setting or Setting(Steering(pilot, steps), found.joints, 1 / rate)
-    with closing(pilot), leased(found, setting, seed, limits) as rollout:
-        about = {"env": recipe.name, "env_args": dict(recipe.args)} if recipe else {}
-        rollout.record(Path(out), pilot=type(pilot).__name__.lower(), **about)
-        policy = Demonstration(pilot, setting.task, rollout.body) if recipe else pilot
-        return play(rollout, policy, episodes)
-
-
-def _require_steerable(setting: Setting, steered: bool, rate: float | None) -> None:
-    if not steered:
-        raise UserError("--task: needs --leader or --keyboard")
-    if setting.stiffness is not None or not isinstance(setting.task.action_space, Box):
-        raise UserError("--task: only tasks whose actions move the joints can be steered by hand")
-    if rate and not math.isclose(rate, 1 / setting.dt, rel_tol=1e-3):
-        raise UserError(f"--rate: the task runs at {1 / setting.dt:g} Hz")

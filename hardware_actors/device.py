@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,10 @@ class Device:
         """`memory` holds the last target. It can be shared with a process that takes over."""
         self.robot, self.port, self.envelope = robot, port, robot.envelope
         self._memory = np.full(len(robot.joints), np.nan) if memory is None else memory
+        self._open = robot.model.driver.opener(robot.servos, robot.file)
         self._driver: Driver | None = None
+        self._stray_power: bool | None = False
+        """Whether it has power though it has no target, or nothing if that is unknown."""
         self.identity, self.sample, self.sensed_at = "", Sample(), -np.inf
         self.replies = self.bad_replies = 0
         self._plausibility = Plausibility(robot.mechanism)
@@ -52,6 +54,11 @@ class Device:
     def target(self) -> Array | None:
         """Where the servos were last sent, or nothing if they have no power."""
         return None if np.isnan(self._memory).any() else self._memory.copy()
+
+    @property
+    def powered(self) -> bool | None:
+        """Nothing if that is unknown."""
+        return self.target is not None or self._stray_power
 
     @property
     def measured(self) -> Array | None:
@@ -79,7 +86,7 @@ class Device:
         robot, deadline = self.robot, time.monotonic() + patience
         link = Link(self.port, robot.baud)
         try:
-            self._driver = robot.model.driver(link, robot.servos, robot.file)
+            self._driver = self._open(link)
             if securing and robot.mechanism.lets_go:
                 self.secure()
             while True:
@@ -109,6 +116,7 @@ class Device:
             self._memory[:] = np.nan
         elif self.measured is not None and not self.strays():
             self._memory[:] = self._rest_pose(self.measured)
+        self._stray_power = holding if self.target is None else False
 
     def close(self) -> None:
         if self._driver:
@@ -186,6 +194,7 @@ class Device:
         pose = self.robot.park if self.measured is None else self._rest_pose(self.measured)
         assert pose is not None
         self._memory[:] = pose = self.envelope.clip(pose)
+        self._stray_power = False
         self._unhurried().power_on(self._own(pose), self._own_speed(self.envelope.homing_speed))
 
     def plan(
@@ -212,7 +221,7 @@ class Device:
         with suppress(Disconnected):
             if self.robot.mechanism.lets_go:
                 self.driver.power_off()
-                self._memory[:] = np.nan
+                self._memory[:], self._stray_power = np.nan, False
             else:
                 self._hold()
 
@@ -229,8 +238,9 @@ class Device:
 
     def power_off(self) -> None:
         # Forgotten first: after this, even a failed attempt must not be followed by a goal.
-        self._memory[:] = np.nan
+        self._memory[:], self._stray_power = np.nan, None
         self._unhurried().power_off()
+        self._stray_power = False
 
     def _rest_pose(self, position: Array) -> Array:
         """The measured pose, unless it has sagged past a limit that the nearby target keeps."""
@@ -248,18 +258,3 @@ class Device:
     def _unhurried(self) -> Driver:
         self.driver.link.patience = FIRST_PATIENCE
         return self.driver
-
-    def report(self) -> dict[str, Any]:
-        robot, envelope = self.robot, self.envelope
-        return {
-            "connected": self.connected,
-            "identity": self.identity,
-            "powered": self.target is not None,
-            "target": None if self.target is None else self.target.tolist(),
-            "readings": {name: robot.named(row) for name, row in self.sample.values.items()},
-            "travel": [envelope.low.tolist(), envelope.high.tolist()],
-            "obstacles": self.obstacles() if self.connected else [],
-            "round_trip": self.round_trip,
-            "replies": self.replies,
-            "bad_replies": self.bad_replies,
-        }

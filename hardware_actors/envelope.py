@@ -107,21 +107,30 @@ class Envelope:
         pose: Array = poses[allowed[min(1, len(allowed) - 1)]]
         return pose
 
-    def route(self, start: Array, end: Array, seconds: float) -> Array:
-        """Poses that lead to `end` at the homing speed, one for every `seconds`."""
-        one_by_one = np.tri(len(start), dtype=bool)
+    def route(
+        self, start: Array, end: Array, seconds: float, run: "Envelope | None" = None
+    ) -> Array:
+        """Poses that lead to `end` at the homing speed, one for every `seconds`.
+
+        They have the speed of a `run`, and leave its limits no further than `start` or `end` does.
+        """
+        run = run or self
+        reach, leeway = run.homing_speed * seconds, run.excess(np.array([start, end])).max(axis=0)
+        one_by_one, alone = np.tri(len(start), dtype=bool), np.eye(len(start), dtype=bool)
         for corners in (
             [end],
             [self.clip(np.zeros_like(start)), end],
             np.where(one_by_one, end, start),
             np.where(one_by_one.T[::-1], end, start),
+            *([np.where(first, end, start), end] for first in (*alone, *~alone)),
         ):
             legs = [
-                np.linspace(a, b, 2 + int(np.abs(b - a).max() / (self.homing_speed * seconds)))[1:]
+                np.linspace(a, b, 2 + int(np.abs(b - a).max() / reach))[1:]
                 for a, b in itertools.pairwise([start, *corners])
             ]
             poses = np.concatenate([[start], *legs])
-            if (np.diff(self.excess(poses), axis=0) <= 1e-12).all():
+            inwards = (np.diff(self.excess(poses), axis=0) <= 1e-12).all()
+            if inwards and (run is self or (run.excess(poses) <= leeway + 1e-12).all()):
                 return poses
         raise Fault(f"no way to the pose {end.round(2).tolist()} stays inside the limits")
 

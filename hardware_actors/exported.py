@@ -9,6 +9,7 @@ from ..envs.body import Array
 from ..envs.recipe import EnvRecipe
 from ..tracking.errors import UserError
 from .fit import Setting
+from .robot import require_rate
 
 
 class ExportedPolicy:
@@ -48,7 +49,6 @@ class ExportedPolicy:
         joints, rate = self.facts["joints"], 1 / self.facts["dt"]
         if joints not in (None, now := setting.task.metadata.get("joints", setting.joints)):
             raise UserError(f"the policy moves {joints}, but its task now moves {now}")
-        if not math.isclose(1 / setting.dt, rate, rel_tol=1e-3):
-            raise UserError(f"the policy was trained at {rate:g} Hz, not at {1 / setting.dt:g} Hz")
+        require_rate("the policy was trained", rate, 1 / setting.dt)
         if self.shapes["obs"] != setting.task.observation_space.shape:
             raise UserError("the task's observations have changed since the policy was trained")

@@ -13,6 +13,7 @@ import numpy as np
 from ..envs.body import Array
 from ..tracking.errors import UserError
 from ..tracking.settings import parse
+from .condition import condition, obstacles
 from .device import Device
 from .envelope import Envelope
 from .faults import Disconnected, Fault
@@ -36,7 +37,7 @@ class Guard:
         self.finished = False
         self._motion, self._strain = Motion(device), StrainWatch(device)
         self._force = ForceWatch(self.robot.file.sensors.force)
-        self._park_after = time.monotonic()
+        self._put_off_parking()
 
     @property
     def _envelope(self) -> Envelope:
@@ -49,10 +50,19 @@ class Guard:
 
     # What people ask for
 
+    def _put_off_parking(self) -> None:
+        self._park_after = time.monotonic() + PARK_GRACE
+
+    def halt(self, reason: str) -> None:
+        """A person's stop, after which they may reach for an arm that was disarmed already."""
+        self._put_off_parking()
+        self.stop(reason)
+
     def stop(self, reason: str) -> None:
         """Go to the safe state. The first reason stands until the robot is armed again."""
+        # A fault that keeps recurring must not keep a hot arm from parking.
         if self.active:
-            self._park_after = time.monotonic() + PARK_GRACE
+            self._put_off_parking()
         if self.active or self.robot.mechanism.lets_go:
             self.device.secure()
         self.disarmed = self.disarmed or reason
@@ -73,8 +83,8 @@ class Guard:
                 "speed when it gets power. Fold it there by hand, then confirm with --parked"
             )
         self._force.refresh()
-        if obstacles := self._obstacles():
-            raise Fault("; ".join(obstacles))
+        if found := obstacles(device, self._force):
+            raise Fault("; ".join(found))
         device.power_on()
         self.disarmed = None
         self._force.excuse()
@@ -91,7 +101,7 @@ class Guard:
 
         if force and self.device.connected:
             self._power_off(end)
-        elif force or not (self.device.connected or self.device.target is not None):
+        elif force or (not self.device.connected and self.device.powered is False):
             end({})
         else:
             self._force.excuse()
@@ -111,7 +121,7 @@ class Guard:
         robot.check_rate(rate)
         wanted = parse(RunLimits, limits, "robot_limits")
         self.lease = Lease(holder, robot.envelope_for(wanted, self.device.envelope.travel), trainer)
-        self._motion.period = 1 / rate
+        self._motion.period, self._motion.bad_before = 1 / rate, self.device.bad_replies
 
     def end_lease(self) -> None:
         """The robot stays armed, and finishes the one step that it may have been sent."""
@@ -164,7 +174,7 @@ class Guard:
                 self.stop(reason)
             elif now >= motion.read_at:
                 self._read(now)
-        except Fault as fault:
+        except (Fault, UserError) as fault:
             if isinstance(fault, Disconnected):
                 self.device.close()
             self.stop(str(fault))
@@ -194,6 +204,9 @@ class Guard:
             self.device.connect(patience=0, securing=True)
         except (Fault, UserError):
             self._motion.read_at = time.monotonic() + RECONNECT_EVERY
+        else:
+            # Whoever plugged it in is standing beside it.
+            self._put_off_parking()
 
     def _require_health(self, now: float) -> None:
         device = self.device
@@ -208,13 +221,12 @@ class Guard:
         device, motion, limits = self.device, self._motion, self._envelope.limits
         if device.target is None or (self.disarmed and now < self._park_after):
             return
-        if "temperature" in device.sample.values:
-            tired = bool(device.overheated(limits.temperature))
-        else:
+        tired = bool(device.overheated(limits.temperature))
+        if "hold_seconds" in self.robot.limit_keys:
             longest = limits.hold_seconds or self.robot.mechanism.hold_seconds
-            tired = now - motion.moved_at > longest
+            tired |= now - motion.moved_at > longest
         if tired and self.disarmed:
-            self._park_after = now + PARK_GRACE
+            self._put_off_parking()
             self._park(lambda outcome: None)
         elif tired and self.robot.park is not None:
             question = motion.job
@@ -225,7 +237,7 @@ class Guard:
                     motion.finish(outcome)
 
             # It keeps its power, so that the next lease needs no person to vouch for its pose.
-            motion.go(wait_again, self.robot.park, device.envelope)
+            motion.go(wait_again, self.robot.park, device.envelope, self._envelope)
 
     def _park(self, answer: Answer) -> None:
         """Go to the park pose and power down."""
@@ -236,14 +248,16 @@ class Guard:
 
         # Somebody may have cut the power since, and a goal would switch the servos back on.
         device.identify()
-        if device.target is None and not device.charged:
+        if device.powered is False and not device.charged:
             return answer({})
+        if device.target is None and not self.robot.mechanism.lets_go:
+            raise Fault("it may have power, in a pose that is unknown or off limits")
         if park is None:
             raise Fault("it has no `park` pose")
         device.secure()
         if self.robot.mechanism.lets_go:
             return self._motion.wait_for(answer, park)
-        return self._motion.go(arrived, park, device.envelope)
+        return self._motion.go(arrived, park, device.envelope, self._envelope)
 
     def _power_off(self, answer: Answer) -> None:
         try:
@@ -253,12 +267,6 @@ class Guard:
         else:
             answer({})
 
-    def _obstacles(self) -> list[str]:
-        if not self.device.connected:
-            return []
-        limp = self.device.target is None
-        return self.device.obstacles() + self._force.obstacles(self.robot.file.limits, limp)
-
     def status(self) -> Reply:
         return {
             "name": self.robot.name,
@@ -266,7 +274,5 @@ class Guard:
             "reason": self.disarmed,
             "leased_to": self.lease and self.lease.holder,
             "waiting_for_operator": isinstance(self._motion.job, Question),
-            **self.device.report(),
-            **self._force.readings(),
-            "obstacles": self._obstacles(),
+            **condition(self.device, self._force),
         }

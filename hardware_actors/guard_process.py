@@ -60,7 +60,7 @@ def _shared(size: int) -> Array:
 
 def _take_over(device: Device) -> None:
     for _ in range(CONNECTING):
-        with suppress(Fault):
+        with suppress(Fault, UserError):
             device.connect(patience=0, securing=True)
             return device.secure()
     return None

@@ -45,6 +45,7 @@ class Route:
     poses: deque[Array]
     end: Array
     envelope: Envelope
+    speed: float
     sent: float
 
 
@@ -66,6 +67,8 @@ class Motion:
         """Within an episode, when the next command has to be here."""
         self.read_at = self.moved_at = self._write_at = self._answered_at = time.monotonic()
         self._written_at = -math.inf
+        self.bad_before = 0
+        """The bad replies from before the lease, which are not its run's."""
 
     @property
     def _lead(self) -> float:
@@ -83,15 +86,19 @@ class Motion:
             answer, self._device.plan(pose, envelope, self.period, envelope.speed), late
         )
 
-    def go(self, answer: Answer, pose: Array, envelope: Envelope) -> None:
+    def go(
+        self, answer: Answer, pose: Array, envelope: Envelope, run: Envelope | None = None
+    ) -> None:
+        """`run` has tighter limits, which `pose` itself may lie outside."""
         if (start := self._device.target) is None:
             raise Fault("it has no power")
-        poses = envelope.route(start, envelope.clip(pose), self.period)
-        self.job = Route(answer, deque(poses), poses[-1], envelope, math.inf)
+        poses = envelope.route(start, envelope.clip(pose), self.period, run)
+        speed = (run or envelope).homing_speed
+        self.job = Route(answer, deque(poses), poses[-1], envelope, speed, math.inf)
 
     def wait_for(self, answer: Answer, pose: Array) -> None:
         """Answer once the robot has got to `pose` by itself."""
-        self.job = Route(answer, deque(), pose, self._device.envelope, time.monotonic())
+        self.job = Route(answer, deque(), pose, self._device.envelope, 0.0, time.monotonic())
 
     def finish(self, outcome: Reply | Exception) -> None:
         job, self.job = self.job, None
@@ -114,7 +121,7 @@ class Motion:
     def write(self, now: float) -> None:
         job, device = self.job, self._device
         if isinstance(job, Route):
-            step = device.plan(job.poses[0], job.envelope, self.period, job.envelope.homing_speed)()
+            step = device.plan(job.poses[0], job.envelope, self.period, job.speed)()
             # A pose counts only once it was sent whole: parking must not end short and let go.
             if device.target is not None and np.allclose(device.target, job.poses[0]):
                 job.poses.popleft()
@@ -160,7 +167,7 @@ class Motion:
         self.command_due = self._answered_at + COMMAND_DEADLINE
         values = {name: row.tolist() for name, row in device.sample.values.items()}
         times = {"time": device.sensed_at, "sent": job.sent or read_at}
-        counts = {"late": job.late, "bad_replies": device.bad_replies}
+        counts = {"late": job.late, "bad_replies": device.bad_replies - self.bad_before}
         self.finish({"command": device.target.tolist(), **values, **others, **times, **counts})
 
     def _arrive(self, job: Route, waited: float) -> None:

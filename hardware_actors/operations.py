@@ -66,9 +66,20 @@ def describe_state(status: dict[str, Any] | None) -> str:
     return f"armed, leased to {status['leased_to']}" if status["leased_to"] else "armed and free"
 
 
+def guard_of(file: RobotFile) -> dict[str, Any] | None:
+    """The status of this robot's guard. One of its name on another port has another robot."""
+    status = guard_status(file.name)
+    if status and Path(port := status["file"]["port"]).resolve() != Path(file.port).resolve():
+        raise UserError(
+            f"the running guard of {file.name} has the port {port}, not {file.port}. Give this "
+            f"robot another name, or end that guard with `rollyard robot release {file.name}`"
+        )
+    return status
+
+
 def _current_status(file: RobotFile) -> dict[str, Any] | None:
     """An edited limit that silently did not apply would be worse than a refusal."""
-    if (status := guard_status(file.name)) and RobotFile(**status["file"]) != file:
+    if (status := guard_of(file)) and RobotFile(**status["file"]) != file:
         raise UserError(
             f"the guard of {file.name} was started with another version of its robot file. "
             f"Run `rollyard robot release {file.name}`, then arm it again"
@@ -96,8 +107,8 @@ def arm(robot: Named, *, parked: bool = False, reboot: bool = False) -> dict[str
             guard.request("arm", 30, parked=parked or file.port == EMULATED, reboot=reboot)
         except BaseException:
             # A guard that never had power would only keep the port, and an old robot file.
-            if started and not guard.request("status")["powered"]:
-                release(file)
+            if started and guard.request("quit", if_unused=True)["ended"]:
+                guard.wait_until_closed()
             raise
         return guard.request("status")
 
@@ -105,7 +116,7 @@ def arm(robot: Named, *, parked: bool = False, reboot: bool = False) -> dict[str
 def release(robot: Named, *, force: bool = False) -> str:
     """Park, power down, and free the port. With `force` the arm goes limp where it is."""
     file = find_robot(robot)
-    if guard_status(file.name) is None:
+    if guard_of(file) is None:
         start_guard(file)
     with Client.to_guard(file.name) as guard:
         try:
@@ -122,9 +133,10 @@ def release(robot: Named, *, force: bool = False) -> str:
 
 def ready(robot: Named) -> str:
     """Tell a robot with `reset: operator` that the next episode may begin."""
-    with Client.to_guard(name := find_robot(robot).name) as guard:
+    guard_of(file := find_robot(robot))
+    with Client.to_guard(file.name) as guard:
         guard.request("ready")
-    return name
+    return file.name
 
 
 def require_armed(file: RobotFile) -> None:

@@ -36,6 +36,12 @@ def find_model(name: str, directory: Path) -> Model:
     return found
 
 
+def require_rate(subject: str, fixed: float | None, asked: float | None) -> None:
+    """Refuse two rates that are both given and differ."""
+    if fixed and asked and not math.isclose(fixed, asked, rel_tol=1e-3):
+        raise UserError(f"{subject} at {fixed:g} Hz, not at {asked:g} Hz")
+
+
 class Robot:
     def __init__(self, file: RobotFile) -> None:
         self.file, self.name = file, file.name
@@ -50,6 +56,7 @@ class Robot:
         fits = [file.calibration.joints.get(name, JointCalibration()) for name in self.joints]
         self.zero = np.array([fit.zero for fit in fits])
         self.gain = mechanism.scale * np.array([fit.sign * fit.scale for fit in fits])
+        self.limit_keys = self._enforceable()
         self._refuse_idle(file.limits, Limits(), "limits")
         self.envelope = self.envelope_for(RunLimits())
         self.park = None if mechanism.rest is None else self._park_pose(mechanism.rest)
@@ -63,10 +70,22 @@ class Robot:
         if file.rate:
             self.check_rate(file.rate)
 
+    def _enforceable(self) -> list[str]:
+        """The limits whose readings it has. Thermometers take the place of `hold_seconds`."""
+        gauges = self.model.driver.gauges
+        has = {
+            "load": "load" in gauges,
+            "temperature": "temperature" in gauges,
+            "hold_seconds": "temperature" not in gauges,
+            **dict.fromkeys(("following_error", "pressure_error"), self.feedback),
+            **dict.fromkeys(("force", "torque"), bool(self.file.sensors.force)),
+        }
+        keys = ("joints", "hold_seconds", *self.mechanism.limit_keys, "force", "torque")
+        return [key for key in keys if has.get(key, True)]
+
     def _refuse_idle(self, limits: RunLimits, defaults: RunLimits, section: str) -> None:
         """A limit that silently did nothing would be worse than a refusal."""
-        usable = ("joints", "hold_seconds", *self.mechanism.limit_keys)
-        usable += ("force", "torque") if self.file.sensors.force else ()
+        usable = self.limit_keys
         for key, value in limits:
             if key not in usable and value != getattr(defaults, key):
                 raise UserError(
@@ -113,8 +132,7 @@ class Robot:
     def check_rate(self, rate: float) -> None:
         if not rate >= SLOWEST_RATE - 1e-6:
             raise UserError(f"a robot needs a rate of {SLOWEST_RATE} Hz or more (got {rate:g})")
-        if self.file.rate and not math.isclose(rate, self.file.rate, rel_tol=1e-3):
-            raise UserError(f"{self.name} runs at {self.file.rate:g} Hz, not at {rate:g} Hz")
+        require_rate(f"{self.name} runs", self.file.rate, rate)
         if rate > self.fastest_rate:
             raise UserError(
                 f"{self.baud} baud cannot carry {rate:g} Hz for {self.name}: a step takes "

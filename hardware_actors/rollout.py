@@ -20,8 +20,7 @@ from ..envs.recording import Journal, step_line
 from ..tracking.errors import TrainingError
 from .body import RobotBody
 from .faults import LostSight
-from .fit import Setting
-from .fit import task_for as task_for
+from .fit import Setting, task_for
 from .processes import keep_time
 from .robot import Robot
 from .teleoperation import Pilot
@@ -103,6 +102,9 @@ class RobotRollout:
                 return None
             self._blind = 0
             raise
+        if step.episodes:
+            # The task may take longer over its next start than the guard waits for a command.
+            self.body.guard.notify("pause")
         raw = self.body.raw
         step.readings = {
             name: np.array(value, float).reshape(1, 1, -1) for name, value in raw.items()

@@ -99,14 +99,17 @@ class Server:
             guard.release(answer, **arguments)
             return None
         if op == "quit":
-            guard.finished = bool(self._owner)
+            unused = arguments.get("if_unused", False) and guard.device.target is None
+            guard.finished = bool(self._owner or unused)
             return {"ended": guard.finished}
         if op == "arm":
             guard.arm(**arguments)
             # A real robot with power needs its guard for longer than a dry run borrowed it.
             self._owner = self._owner if guard.robot.file.port == EMULATED else None
-        elif op in ("stop", "ready"):
-            getattr(guard, op)(**arguments)
+        elif op == "stop":
+            guard.halt(**arguments)
+        elif op == "ready":
+            guard.ready()
         elif op == "lease":
             guard.grant(**arguments)
             self._holder = client

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from ..envs.fragment import SIMULATED
 from ..tracking.errors import UserError
@@ -182,12 +182,6 @@ class RobotFile(Settings):
     physics: Physics | None = None
     directory: str = "."
     """Where the module of your own model is."""
-
-    @model_validator(mode="after")
-    def _one_servo_per_joint(self) -> Self:
-        if len(set(self.joints.values())) < len(self.joints):
-            raise ValueError(f"joints: two joints have the same ID (got {self.joints})")
-        return self
 
 
 def is_file(robot: str) -> bool:

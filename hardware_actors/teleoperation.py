@@ -24,6 +24,7 @@ from .excitation import excitation
 from .faults import BadReply
 from .motion import SILENCE
 from .robot import Robot
+from .settings import EMULATED
 
 RAISE, LOWER = "1234567890", "qwertyuiop"
 KEY_STEP = 0.03
@@ -102,6 +103,10 @@ class Leader(Pilot):
 
     def __init__(self, robot: Robot, leader: Robot) -> None:
         super().__init__(robot)
+        if leader.file.port == EMULATED:
+            raise UserError(
+                "--leader: no hand can move an emulator. Give an arm's file, or --keyboard"
+            )
         alike = leader.mechanism.takes == robot.mechanism.takes
         if not (leader.feedback and alike and set(robot.joints) <= set(leader.joints)):
             raise UserError(f"the leader has to sense the joints {', '.join(robot.joints)}")

@@ -1,6 +1,6 @@
 """Limits and geometry, without a device."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from rollyard.envs.arms import ARMS
 from rollyard.envs.kinematics import segment_distance
 from rollyard.hardware_actors.emulators.launch import emulated_robot
 from rollyard.hardware_actors.envelope import tightened
+from rollyard.hardware_actors.faults import Fault
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import Limits, RunLimits, read_robot_file
 from rollyard.tracking.errors import UserError
@@ -73,6 +74,24 @@ def test_there_is_a_slow_way_to_the_park_pose_from_anywhere(model):
         assert not robot.envelope.excess(route).any()
 
 
+@pytest.mark.parametrize("box", [{"y": (-0.1, 0.1)}, {"z": (0.06, 0.6)}], ids=["around", "above"])
+def test_the_way_to_park_leaves_a_runs_limits_no_further_than_its_ends(box):
+    robot = ROBOTS["so101"]
+    run = robot.envelope_for(RunLimits(speed=0.2, workspace=box))
+    leeway, detours = run.excess(robot.park[None]) + 1e-9, []
+    poses = np.random.default_rng(1).uniform(run.low, run.high, (150, len(robot.joints)))
+    for pose in filter(robot.envelope.allows, poses):
+        if (run.excess(pose[None]) > leeway).any():
+            continue
+        with suppress(Fault):
+            route = robot.envelope.route(pose, robot.park, 0.05, run)
+            assert np.abs(np.diff(route, axis=0)).max() <= 0.2 * 0.05
+            assert (run.excess(route) <= leeway).all() and (route[-1] == robot.park).all()
+            direct = robot.envelope.route(pose, robot.park, 0.05)
+            detours.append((run.excess(direct) > leeway).any())
+    assert len(detours) > 10 and (any(detours) or not run.allows(robot.park))
+
+
 def test_a_run_can_only_tighten_limits():
     limits = Limits(joints={"base": (-1, 1)}, workspace={"x": (-0.2, 0.3)})
     wanted = RunLimits(speed=0.3, joints={"base": (0, 1)}, workspace={"x": (0, 0.2), "y": (0, 1)})
@@ -97,6 +116,10 @@ def test_a_run_can_only_tighten_limits():
         ("model: al5b\nrate: 2", "10 Hz or more"),
         ("model: al5b\nlimits: {pressure: 1e5}", "limits.pressure: arm cannot enforce"),
         ("model: al5b\nlimits: {force: 5}", "limits.force: arm cannot enforce"),
+        ("model: al5b\nlimits: {load: 0.5}", "limits.load: arm cannot enforce"),
+        ("model: al5b\nlimits: {temperature: 50}", "limits.temperature: arm cannot enforce"),
+        ("model: al5b\nlimits: {following_error: 0.1}", "following_error: arm cannot enforce"),
+        ("model: so101\nlimits: {hold_seconds: 5}", "limits.hold_seconds: arm cannot enforce"),
         ("model: al5b\norigin: {elbow: 3}", "origin.*outside the limits"),
         ("model: ctrlp\njoints: {a: 0}", "needs `limits.pressure`"),
         ("model: ctrlp", "needs `joints`"),

@@ -12,11 +12,11 @@ from rollyard.envs.recipe import EnvRecipe
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors import actor, operations
 from rollyard.hardware_actors.check import check
-from rollyard.hardware_actors.deploy import record
 from rollyard.hardware_actors.device import Device
 from rollyard.hardware_actors.drivers.bus import WRITE, Packet
 from rollyard.hardware_actors.faults import BadReply, Fault
 from rollyard.hardware_actors.processes import this_process
+from rollyard.hardware_actors.record import record
 from rollyard.hardware_actors.settings import RunLimits
 from support import Background, wait_for
 from test_guard import QUICK, drive
@@ -93,7 +93,7 @@ def test_a_limp_arm_outside_its_limits_does_not_lunge():
 def order(rig, path):
     recipe = EnvRecipe("rollyard/ArmReach-v0", {"arm": "so101"})
     return actor.Order(
-        rig.name, rig.name, recipe, RunLimits(), (0,), path, this_process(), "a test"
+        rig.name, rig.name, recipe, RunLimits(), (0,), path, this_process(), "a test", "id"
     )
 
 
@@ -101,8 +101,8 @@ def order(rig, path):
 def test_a_limp_joint_ends_the_episode_and_stays_out_of_the_data(model, tmp_path):
     with Rig(model, limits=QUICK) as rig:
         rig.arm()
-        worker = actor.RobotActor(order(rig, tmp_path / "steps.jsonl"))
-        worker.start()
+        worker = actor.RobotActor()
+        worker.start(order(rig, tmp_path / "steps.jsonl"))
         rig.callback(worker.finish)
         worker.exchange(Wiggle(), 1)
         rig.wait_until_driven()
@@ -171,8 +171,8 @@ def test_a_stalled_learner_leaves_the_robot_still(tmp_path, monkeypatch):
     monkeypatch.setattr(actor, "STALL_SECONDS", 3.0)
     with Rig(limits=QUICK) as rig:
         rig.arm()
-        worker = actor.RobotActor(order(rig, tmp_path / "steps.jsonl"))
-        worker.start()
+        worker = actor.RobotActor()
+        worker.start(order(rig, tmp_path / "steps.jsonl"))
         rig.callback(worker.finish)
         worker.exchange(Wiggle(), 1)
         time.sleep(3.5)

@@ -16,7 +16,7 @@ from rollyard.hardware_actors.check import check
 from rollyard.hardware_actors.deploy import run_policy
 from rollyard.hardware_actors.drivers.ft300 import HEADER, START, sealed, split
 from rollyard.hardware_actors.faults import Fault
-from rollyard.hardware_actors.force import Mount
+from rollyard.hardware_actors.mount import Mount
 from rollyard.hardware_actors.settings import ForceSensor
 from rollyard.tracking.errors import UserError
 from support import command, experiment, wait_for

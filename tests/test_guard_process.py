@@ -47,7 +47,8 @@ def test_ctrl_c_halts_the_parking():
             rig.seconds_to_safety(since)
 
 
-def test_a_hot_arm_whose_power_was_cut_is_not_switched_on_to_park():
+def test_a_hot_arm_whose_power_was_cut_is_not_switched_on_to_park(monkeypatch):
+    monkeypatch.setattr("rollyard.hardware_actors.guard.PARK_GRACE", 0)
     with Rig() as rig, closing(Device(rig.robot, str(rig.link))) as device:
         device.connect()
         device.power_on()

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors.camera import Locator
-from rollyard.hardware_actors.deploy import record
 from rollyard.hardware_actors.emulators.camera import EmulatedCamera
 from rollyard.hardware_actors.emulators.launch import emulated_robot
 from rollyard.hardware_actors.excitation import excitation
+from rollyard.hardware_actors.record import record
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import Camera, CameraPose, Limits
 from rollyard.tracking.errors import UserError

@@ -144,7 +144,7 @@ def test_drivers_refuse_a_babbling_device(model):
     robot = Robot(emulated_robot(model, "arm"))
     with babbling(0) as port, closing(Link(port, 1_000_000)) as link:
         link.patience = 0.001
-        driver = robot.model.driver(link, robot.servos, robot.file)
+        driver = robot.model.driver.opener(robot.servos, robot.file)(link)
         for call in [driver.connect] * 3 + [driver.sense] * 60:
             with pytest.raises(Fault):
                 call()
@@ -240,6 +240,11 @@ def test_a_lerobot_file_is_found_by_id_checked_and_applied(tmp_path, monkeypatch
         # LeRobot's own figure for raw 2500 in 1000..3000.
         assert pan_degrees() == pytest.approx(43.956, abs=1e-3)
         assert pan_degrees(drive_mode=1) == pytest.approx(-43.956, abs=1e-3)
+        with closing(Device(Robot(rig.file), str(rig.link))) as device:
+            path.unlink()
+            device.connect()
+            device.identify()
+            assert np.degrees(device.measured[0]) == pytest.approx(-43.956, abs=1e-3)
         with pytest.raises(Fault, match=r"not this arm's.*shoulder_pan"):
             pan_degrees(homing_offset=12)
     for text, message in (

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -16,17 +17,19 @@ import numpy as np
 import pytest
 from rig import Rig
 from rollyard.cluster import evaluate, train
+from rollyard.cluster.serve import serve
 from rollyard.envs.recording import load_recording, save_recording
-from rollyard.hardware_actors import operations
+from rollyard.hardware_actors import operations, teleoperation
 from rollyard.hardware_actors.calibrate import calibrate
 from rollyard.hardware_actors.camera import Locator
 from rollyard.hardware_actors.check import check
-from rollyard.hardware_actors.deploy import record, run
+from rollyard.hardware_actors.deploy import run
 from rollyard.hardware_actors.emulators.camera import EmulatedCamera
 from rollyard.hardware_actors.faults import Fault
+from rollyard.hardware_actors.record import record
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import Camera, CameraPose, read_robot_file
-from rollyard.tracking.errors import UserError
+from rollyard.tracking.errors import TrainingError, UserError
 from support import ROLLYARD, ROOT, Background, command, experiment, wait_for
 from test_guard import QUICK
 
@@ -210,6 +213,8 @@ def test_an_exported_policy_runs_without_ray_or_torch():
             run(folder, rig.path, rate=50)
         with pytest.raises(UserError, match="not armed"):
             run(folder, rig.path)
+        with pytest.raises(UserError, match="--dry-run cannot go with --out"):
+            run(folder, rig.path, dry_run=True, out="never.jsonl")
         assert len(run(folder, rig.path, dry_run=True)["commands"]) == 20
         assert rig.events() == [] and rig.status() is None
         rig.arm()
@@ -220,3 +225,41 @@ def test_an_exported_policy_runs_without_ray_or_torch():
         scores = evaluate(folder, episodes=1, robot=rig.name)
         assert result["steps"] == load_recording(scores["recording"]).steps == 60
         assert result["error_mean"] == pytest.approx(scores["error_mean"], abs=0.005)
+
+
+def test_a_file_is_not_taken_for_its_namesake_on_another_port():
+    with Rig() as rig:
+        rig.arm()
+        Path("link").symlink_to(rig.link)
+        for port in ("link", "other"):
+            Path(f"{port}.yaml").write_text(f"{{name: {rig.name}, model: so101, port: {port}}}")
+        for operation in (check, operations.release, operations.arm, operations.ready):
+            with pytest.raises(UserError, match=f"has the port {rig.link}, not .*other"):
+                operation("other.yaml")
+        assert check("link.yaml")["armed"] and all(rig.powered())
+
+
+def test_an_emulator_is_served_armed_ends_with_its_node_and_cannot_lead(monkeypatch):
+    seen = []
+    monkeypatch.setattr("rollyard.cluster.serve.running", nullcontext)
+    monkeypatch.setattr(
+        "rollyard.cluster.serve.attend", lambda *_: seen.extend(operations.statuses())
+    )
+    with pytest.raises(TrainingError, match="has gone"):
+        serve("emulated:so101", "127.0.0.1:1")
+    assert [status["armed"] for status in seen] == [True] and operations.statuses() == []
+    with pytest.raises(UserError, match="no hand can move an emulator"):
+        record("emulated:so101", "a.jsonl", leader="emulated:so101")
+
+
+def test_a_recording_counts_its_own_bad_replies_and_may_take_long_to_plan(monkeypatch):
+    excitation = teleoperation.excitation
+    monkeypatch.setattr(teleoperation, "excitation", lambda *x: time.sleep(0.4) or excitation(*x))
+    with Rig(limits={"homing_speed": 2, "speed": 2}) as rig:
+        rig.arm()
+        rig.bench("spoil", script=["corrupt", None, None] * 8)
+        before = wait_for(lambda: (count := rig.status()["bad_replies"]) >= 6 and count)
+        rig.bench("spoil")
+        result = record(rig.name, "a.jsonl", seconds=0.3, episodes=2)
+        assert result["steps"] == 12 and rig.status()["armed"]
+        assert result["bad_replies"] <= rig.status()["bad_replies"] - before

@@ -14,10 +14,10 @@ from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors import body, operations
 from rollyard.hardware_actors.calibrate import calibrate
 from rollyard.hardware_actors.check import check
-from rollyard.hardware_actors.deploy import record
 from rollyard.hardware_actors.device import Device
 from rollyard.hardware_actors.emulators.ctrlp import STUCK_OPEN
 from rollyard.hardware_actors.faults import Fault
+from rollyard.hardware_actors.record import record
 from rollyard.hardware_actors.robot import Robot
 from rollyard.hardware_actors.settings import read_robot_file
 from support import Background, rows, wait_for

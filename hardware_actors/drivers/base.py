@@ -44,6 +44,8 @@ class Driver(ABC):
 
     feedback: ClassVar[bool] = True
     """Whether the servos report their position."""
+    gauges: ClassVar[tuple[str, ...]] = ()
+    """Which of `load` and `temperature` they report. Limits on the others are refused."""
     calibrated = True
     """Whether the servos' own angles are close to the model's without a calibration."""
     travel: Array | None = None
@@ -52,6 +54,11 @@ class Driver(ABC):
     def __init__(self, link: Link, servos: dict[str, int], file: RobotFile) -> None:
         """`servos` gives each joint's ID or channel, in the order of every pose."""
         self.link, self.servos, self.file = link, servos, file
+
+    @classmethod
+    def opener(cls, servos: dict[str, int], file: RobotFile) -> Callable[[Link], "Driver"]:
+        """Makes the driver of each new connection. Other files are read here, and so only once."""
+        return lambda link: cls(link, servos, file)
 
     @staticmethod
     @abstractmethod
@@ -67,8 +74,11 @@ class Driver(ABC):
         """Read once. Raise `BadReply` sooner than return anything old or doubtful."""
 
     @abstractmethod
-    def holding(self, pose: Array | None) -> bool:
-        """Whether the servos have power. `pose` is where they were last sent, if that is known."""
+    def holding(self, pose: Array | None) -> bool | None:
+        """Whether the servos have power. `pose` is where they were last sent, if that is known.
+
+        Nothing if they may have power, in a pose that can be neither read nor confirmed.
+        """
 
     @abstractmethod
     def power_on(self, pose: Array, speed: float) -> None:

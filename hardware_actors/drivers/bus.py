@@ -77,6 +77,7 @@ class BusDriver(Driver):
     reply, and those that matter are read back.
     """
 
+    gauges = ("load", "temperature")
     protocol: ClassVar[Protocol]
     torque_register: ClassVar[int]
 

@@ -2,15 +2,18 @@
 
 import math
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
 from ...envs.arms import ARMS
 from ...envs.body import Array
 from ..faults import BadReply, Fault
+from ..settings import RobotFile
 from .base import Model, Sample
 from .bus import BusDriver, Packet, Protocol, bit_names
-from .lerobot import read_calibration
+from .lerobot import Motor, read_calibration
+from .link import Link
 
 STS3215 = 777
 TICK = 2 * math.pi / 4095
@@ -56,6 +59,18 @@ class Feetech(BusDriver):
     protocol = FeetechProtocol()
     torque_register = TORQUE
 
+    def __init__(
+        self, link: Link, servos: dict[str, int], file: RobotFile, motors: dict[str, Motor]
+    ) -> None:
+        """`motors` are the entries of the LeRobot calibration, if the file names one."""
+        super().__init__(link, servos, file)
+        self._motors = motors
+
+    @classmethod
+    def opener(cls, servos: dict[str, int], file: RobotFile) -> Callable[[Link], "Feetech"]:
+        motors = read_calibration(name) if (name := file.calibration.lerobot) else {}
+        return lambda link: cls(link, servos, file, motors)
+
     @staticmethod
     def traffic(joints: int) -> tuple[int, int]:
         return 8 + 15 * joints, 8 + 7 * joints
@@ -87,9 +102,8 @@ class Feetech(BusDriver):
         """Each joint's sign in the LeRobot file, once the servos prove that it is this arm's."""
         if not (name := self.file.calibration.lerobot):
             return np.ones(len(stored))
-        motors = read_calibration(name)
         for joint, found in stored.items():
-            motor = motors.get(joint)
+            motor = self._motors.get(joint)
             saved = motor and (motor.id, motor.homing_offset, motor.range_min, motor.range_max)
             if saved != found:
                 raise Fault(
@@ -97,7 +111,7 @@ class Feetech(BusDriver):
                     f"(id, offset, min, max) = {saved}, and the servo has {found}. "
                     "Name the right file, or calibrate again in LeRobot"
                 )
-        return np.array([1 - 2 * motors[joint].drive_mode for joint in stored])
+        return np.array([1 - 2 * self._motors[joint].drive_mode for joint in stored])
 
     def sense(self) -> Sample:
         replies = self.read(FEEDBACK, 8)

@@ -38,7 +38,7 @@ class Ssc32(Driver):
         )
         self._recent: deque[Array] = deque(maxlen=3)
         self._doubts = 0
-        self._in_step = True
+        self._in_step, self._seen_off = True, False
 
     @staticmethod
     def traffic(joints: int) -> tuple[int, int]:
@@ -88,30 +88,33 @@ class Ssc32(Driver):
             self._in_step = False
             raise BadReply("the SSC-32 reports a pulse that it was not sent")
         self._recent.clear()
+        self._seen_off = True
         return Sample({}, ("the SSC-32 lost its pulses: a dip in its supply resets it",), limp=True)
 
-    def holding(self, pose: Array | None) -> bool:
+    def holding(self, pose: Array | None) -> bool | None:
         watched = bool(self._recent)
         self._recent.clear()
-        if pose is None:
-            return False
-        pulses = self._pulses(pose)
-        # An idle channel may report the centre, so on a new connection that proves nothing.
-        if not watched and np.abs(pulses - CENTRE).max() <= 2 * QUERY_UNIT:
+        if self._seen_off:
             return False
         for _ in range(DOUBTS):
             found = retried(lambda: self._query(self.channels))
+            if pose is None:
+                break
+            pulses = self._pulses(pose)
+            # An idle channel may report the centre, so on a new connection that proves nothing.
+            telling = watched or np.abs(pulses - CENTRE).max() > 2 * QUERY_UNIT
             # A stop may have cut the last move short.
-            if np.abs(found - pulses).max() <= 10 * QUERY_UNIT:
+            if telling and np.abs(found - pulses).max() <= 10 * QUERY_UNIT:
                 self._recent.extend([found, pulses])
                 return True
-        return False
+        return None if found.any() else False
 
     def _pulses(self, pose: Array) -> Array:
         return np.rint(CENTRE + PULSE_PER_RADIAN * pose).astype(int)
 
     def _send(self, pose: Array, timing: str) -> None:
         self._recent.append(pulses := self._pulses(pose))
+        self._seen_off = False
         moves = "".join(f"#{c}P{p}" for c, p in zip(self.channels, pulses, strict=True))
         self.link.send(f"{moves}{timing}\r".encode())
 
@@ -131,6 +134,7 @@ class Ssc32(Driver):
     def power_off(self) -> None:
         self._recent.clear()
         self.link.send(("".join(f"#{channel}L" for channel in self.channels) + "\r").encode())
+        self._seen_off = True
 
 
 AL5B = Model(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...envs.body import Array
 from ..drivers.ft300 import COUNTS, HEADER, RATE, START, sealed
-from ..force import Mount
+from ..mount import Mount
 from .base import Emulator
 
 NOISE = np.repeat([0.1, 0.004], 3)
