@@ -1,18 +1,22 @@
 """Peg insertion: the physics checks, the preset against the spiral search, and all methods.
 
-    python benchmarks/insertion.py physics [--engine exact]
+    python benchmarks/insertion.py physics [CLEARANCE ...] [--engine ENGINE]
     python benchmarks/insertion.py tune [KEY=VALUE ...]
-    python benchmarks/insertion.py score PRESET [KEY=VALUE ...] [--episodes N] [--bullet N]
-    python benchmarks/insertion.py methods [PRESET ...]
+    python benchmarks/insertion.py score PRESET [KEY=VALUE ...] [--episodes N] [--engine ENGINE]
+    python benchmarks/insertion.py methods [PRESET ...] [KEY=VALUE ...]
     python benchmarks/insertion.py adapt RUN
 
-Everything runs in this process, and times are its processor time.
+Everything runs in this process, and times are its processor time. The presets train on the exact
+engine, and scores are taken on --engine. A run that --out already holds is not trained again.
 """
 
 import argparse
+import json
+import shutil
+import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,15 +24,18 @@ import numpy as np
 from harness import show
 from rollyard.algorithms.learner import Request, Setup
 from rollyard.algorithms.rollout import Rollout
-from rollyard.cluster import evaluate, load_experiment, train
+from rollyard.cluster import load_experiment, load_policy, train
+from rollyard.cluster.worker import joined
 from rollyard.envs.peg import checks
 from rollyard.envs.peg.bullet import BulletPeg
 from rollyard.envs.peg.exact import ExactPeg
+from rollyard.envs.peg.factory import peg_insert
 
 ALONE = ["workers=0", "threads=1", "eval.video=false", "wandb.mode=disabled"]
 ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(BulletPeg, scale=1)}
-METHODS = ["sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
-CAP, GOAL, MILESTONE = 600, 0.96, 0.9
+METHODS = ["spiral", "sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
+CEILING, MILESTONE = 0.98, 0.9
+BATCH, HOLES = 10, 10
 
 
 def threshold(engine, square, clearance, case):
@@ -44,7 +51,7 @@ def threshold(engine, square, clearance, case):
 def physics(options):
     engine, rows = ENGINES[options.engine], []
     for square in (False, True):
-        for clearance in (2e-5, 1e-4, 2e-4):
+        for clearance in map(float, options.words or (2e-5, 1e-4, 2e-4)):
             scene = engine, square, clearance
             results = {
                 "In, 2 radial clearances off": checks.entry(*scene, 2),
@@ -59,7 +66,7 @@ def physics(options):
             row = {"Peg": "square" if square else "round", "Clearance": f"{1e3 * clearance:g} mm"}
             row |= {name: result[0] for name, result in results.items()}
             rows.append(row | {"Penetration / clearance": f"{deepest / clearance:.2f}"})
-    show(f"Physics in {options.engine}", rows)
+    return rows
 
 
 def tune(options):
@@ -89,74 +96,130 @@ def tune(options):
                 (point, np.where(played["success"], played["length"], 400).mean() * env.dt)
             )
         search.tell(tried)
-        print(generation, np.round(np.quantile([x[1] for x in tried], [0, 0.5]), 2), flush=True)
-    print(keys(search.mean))
+        note(generation, np.round(np.quantile([x[1] for x in tried], [0, 0.5]), 2))
+    return [keys(search.mean)]
 
 
-def figures(scores, episodes):
-    seconds = scores.get("insertion_seconds_mean")
+def note(*words):
+    print(*words, file=sys.stderr, flush=True)
+
+
+def play(policy, env_args, seeds):
+    """The episodes, with the deepest penetration of each batch as a share of the clearance."""
+    parts = []
+    with closing(peg_insert(BATCH, **env_args)) as env:
+        rollout, clearance, depths = Rollout(env), env.task.settings.clearance, []
+
+        def gauge():
+            state = env.body.read()
+            scene = state["pose"], state["hole"], env.body.square, clearance
+            depths.append(checks.penetration(*scene) / clearance)
+
+        for first in range(0, len(seeds), BATCH):
+            request = Request(policy, None, seeds[first : first + BATCH])
+            parts.append(rollout.run(request, False, gauge).episodes)
+            parts[-1]["penetration"] = np.max(depths, axis=0)[: len(request.seeds)].tolist()
+            depths.clear()
+            if len(parts) % 100 == 0:
+                note(figures(joined(parts)))
+    return joined(parts)
+
+
+def figures(episodes):
+    """The time is the mean of the successes, and the force the mean of each episode's peak."""
+    seconds, depths = episodes.get("insertion_seconds"), np.array(episodes["penetration"])
     return {
-        "Success": f"{round(scores['success_rate'] * episodes)} of {episodes}",
-        "Time to insert": f"{seconds:.2f} s" if seconds else "-",
-        "Peak force": f"{scores['peak_force_mean']:.1f} N",
+        "Success": f"{sum(episodes['success']):.0f} of {len(episodes['success'])}",
+        "Time to insert": f"{np.mean(seconds):.3f} s" if seconds else "-",
+        "Peak force": f"{np.mean(episodes['peak_force']):.1f} N",
+        "Penetration / clearance": f"{depths.max():.2f}",
+        "Episodes above a quarter": int((depths > 0.25).sum()),
     }
 
 
-def score(options):
-    """Train a preset, or take a run, and score it on unseen episodes in both engines."""
-    source, *overrides = options.words
-    run, rows = Path(source), []
-    if not run.is_dir():
-        began, run = time.process_time(), options.out / source
-        steps = train(source, ALONE + overrides, out=run).env_steps
-        print(f"{steps:,} steps in {time.process_time() - began:.0f} s", flush=True)
-        overrides = []
-    for engine, episodes in (("exact", options.episodes), ("bullet", options.bullet)):
-        if episodes:
-            conditions = [*overrides, f"env_args.engine={engine}"]
-            scores = evaluate(run, conditions, episodes=episodes, checkpoint="last")
-            rows.append({"Engine": engine} | figures(scores, episodes))
-    show(" ".join(options.words), rows)
+def conditions(run, options):
+    pinned = load_experiment(run / "experiment.yaml").pinned_evaluation()
+    return pinned["env_args"] | {"engine": options.engine}
+
+
+def scored(run, options, episodes, checkpoint="best"):
+    episodes = episodes if options.episodes is None else options.episodes
+    if not episodes:
+        return {}
+    seeds = range(options.first, options.first + episodes)
+    return figures(play(load_policy(run, checkpoint), conditions(run, options), seeds))
 
 
 class Enough(Exception):
     pass
 
 
-def method(preset, options):
-    """Train until an evaluation reaches `GOAL`, or to the cap. Score the best policy."""
-    began, run, log = time.process_time(), options.out / preset, []
+def trained(preset, overrides, options, ceiling):
+    """Train to the preset's end, to an evaluation at `ceiling`, or for `options.cap` seconds."""
+    began, run, result = time.process_time(), options.out / preset, {}
+    record = run / "benchmark.json"
 
     def watch(progress):
-        log.append(row := progress.row)
-        row["samples"] = row["env_steps"] + row.get("prior_steps", 0)
-        if row.get("eval_success_rate", 0) >= GOAL or time.process_time() - began > options.cap:
+        row, seconds = progress.row, time.process_time() - began
+        samples, success = (
+            row["env_steps"] + row.get("prior_steps", 0),
+            row.get("eval_success_rate"),
+        )
+        result.update({"Samples": samples, "Training": f"{seconds:.0f} s"})
+        if success is not None:
+            note(f"{preset}: {success:.0%} after {samples:,} samples and {seconds:.0f} s")
+            if success >= MILESTONE and "Samples to 90%" not in result:
+                result["Samples to 90%"] = samples
+                shutil.copytree(run, options.out / f"{preset}-at-90")
+        if (success or 0) >= ceiling or seconds > options.cap:
             raise Enough
 
-    overrides = [word for word in options.words if "=" in word]
-    with suppress(Enough):
-        train(preset, [*ALONE, f"seed={options.seed}", *overrides], out=run, on_progress=watch)
-    seconds = time.process_time() - began
-    reached = [row["samples"] for row in log if row.get("eval_success_rate", 0) >= MILESTONE]
-    return (
-        {"Preset": preset}
-        | figures(evaluate(run, episodes=200), 200)
-        | {
-            "Samples": f"{log[-1]['samples']:,}",
-            "Samples to 90%": f"{reached[0]:,}" if reached else "-",
-            "Training": f"{seconds:.0f} s",
-        }
-    )
+    if not record.exists():
+        with suppress(Enough):
+            train(preset, [*ALONE, f"seed={options.seed}", *overrides], out=run, on_progress=watch)
+        record.write_text(json.dumps(result | {"Samples to 90%": result.get("Samples to 90%")}))
+    return run, {"Preset": preset} | json.loads(record.read_text())
+
+
+def score(options):
+    """The last policy of a whole run, on unseen episodes."""
+    preset, *overrides = options.words
+    run, row = trained(preset, overrides, options, np.inf)
+    return [row | scored(run, options, 10_000, "last")]
 
 
 def methods(options):
+    """The best policy on the square peg, and the one that first reached 90% in evaluation."""
+    overrides, rows = [word for word in options.words if "=" in word], []
     presets = [word for word in options.words if "=" not in word]
     for preset in presets or [f"peg-{name}" for name in METHODS]:
-        show(preset, [method(preset, options)])
+        own = ["env_args.shape=square"] if preset == "peg-spiral" else []
+        run, row = trained(preset, [*own, "eval.episodes=100", *overrides], options, CEILING)
+        row |= scored(run, options, 200)
+        early = options.out / f"{preset}-at-90"
+        if options.milestones:
+            row["Success then"] = early.exists() and scored(early, options, 200)["Success"]
+        rows.append(row)
+        note(row)
+    return rows
+
+
+def adapt(options):
+    """A run of peg-meta on unseen holes, before and after 20 trials on each."""
+    meta, played = Path(options.words[0]).resolve(), {"Before": [], "After 20 trials": []}
+    for hole in range(options.first, options.first + HOLES):
+        keys = [f"prior.start={meta}", f"env_args.hole={hole}", f"env_args.engine={options.engine}"]
+        run = options.out / f"adapt-{hole}"
+        train("peg-adapt", [*ALONE, *keys, *options.words[1:], "eval.episodes=1"], out=run)
+        for parts, source in zip(played.values(), (meta, run), strict=True):
+            seeds = range(20 * hole, 20 * hole + 20)
+            parts.append(play(load_policy(source, "last"), conditions(run, options), seeds))
+        note(hole, *(figures(parts[-1]) for parts in played.values()))
+    return [{"Policy": name} | figures(joined(parts)) for name, parts in played.items()]
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (physics, tune, score, methods)}
+    cases = {case.__name__: case for case in (physics, tune, score, methods, adapt)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -164,12 +227,18 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*")
     parser.add_argument("--engine", choices=ENGINES, default="bullet")
     parser.add_argument("--generations", type=int, default=25)
-    parser.add_argument("--episodes", type=int, default=10_000)
-    parser.add_argument("--bullet", type=int, default=100, help="episodes in PyBullet")
-    parser.add_argument("--cap", type=float, default=CAP, help="seconds of training")
+    parser.add_argument("--episodes", type=int, help="to score; 0 only trains")
+    parser.add_argument("--first", type=int, default=0, help="the first scored episode's seed")
+    parser.add_argument("--milestones", action="store_true", help="score the policies at 90%% too")
+    parser.add_argument("--cap", type=float, default=600, help="seconds of training")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="where to keep the runs")
+    parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         arguments.out = arguments.out or Path(folder)
-        cases[arguments.case](arguments)
+        table = cases[arguments.case](arguments)
+    if arguments.json:
+        print(json.dumps(table))
+    else:
+        show(" ".join([arguments.case, *arguments.words]), table)

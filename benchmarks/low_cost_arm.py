@@ -17,7 +17,7 @@ from harness import show
 from matplotlib.figure import Figure
 from model_based import AGENTS, Trial
 
-PLANNING = {"rollouts": 10, "depth": 10}
+PLANNING = {"rollouts": 10, "depth": 10, "trace": 0.1}
 OTHERS = ("PILCO", "SAC")
 MOTIONS = ("unconstrained", "incremental")
 COLUMNS = [*product(["single"], MOTIONS, (1, 2, 3)), *product(["per_joint"], MOTIONS, (2, 3))]

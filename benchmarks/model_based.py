@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -137,9 +138,9 @@ def moments(seed, keys):
 
     trial = Trial("cartpole-pilco", [f"seed={seed}", "algorithm.iterations=50", *keys])
     steps, rng = [trial.advance() for _ in range(3)][-1], np.random.default_rng(seed)
-    learner, state, spread = trial.learner, steps.obs[5].astype(float), 0.1
+    learner, state = trial.learner, steps.obs[5].astype(float)
     model, policy = Posterior(**learner.state()["model"]), learner.policy()
-    problem = Problem(model, learner.cost, 1, state, spread)
+    problem = Problem(model, learner.cost, 1, state, 0)
     propagation, batches = Propagation(problem, policy), range(SAMPLES // 2000)
 
     def gaps(mean, covariance, samples):
@@ -154,14 +155,14 @@ def moments(seed, keys):
     inputs = (rng.standard_normal((2000, len(centre))) @ root + centre for _ in batches)
     changes = np.vstack([rng.normal(model.mean(x), model.variance(x) ** 0.5) for x in inputs])
     exact = propagation.change(tensor(centre), tensor(root.T @ root))
-    reached = [Particles(problem, policy, *problem.draw(2000, rng)).states[1] for _ in batches]
+    row = {"seed": seed, "model: mean, covariance": gaps(*exact[:2], changes)}
     parameters = {name: tensor(value) for name, value in policy.parameters.items()}
-    whole = propagation.step(tensor(state[0]), tensor(spread**2 * np.eye(4)), parameters)
-    return {
-        "seed": seed,
-        "model: mean, covariance": gaps(*exact[:2], changes),
-        "whole step: mean, covariance": gaps(*whole[:2], np.vstack(reached)),
-    }
+    for spread in (0.01, 0.1):
+        draws = (replace(problem, start_spread=spread).draw(2000, rng) for _ in batches)
+        reached = np.vstack([Particles(problem, policy, *draw).states[1] for draw in draws])
+        whole = propagation.step(tensor(state[0]), tensor(spread**2 * np.eye(4)), parameters)
+        row[f"whole step, deviation {spread}"] = gaps(*whole[:2], reached)
+    return row
 
 
 def cliff():
@@ -186,7 +187,9 @@ def optimum(seed, keys):
     grid = {"low": [-0.5, -0.5], "high": [3.5, 11.5], "cells": [4, 12]}
     for agent, algorithm in AGENTS.items():
         data = {"env": "model_based:cliff", "directory": str(HERE), "seed": seed}
-        trial = Trial(data | {"algorithm": algorithm | {"grid": grid, "anneal": True}}, keys)
+        # SARSA values its own random moves, so with any it rightly keeps away from the edge.
+        own = {"grid": grid, "anneal": True} | ({"epsilon": 0} if agent == "SARSA" else {})
+        trial = Trial(data | {"algorithm": algorithm | own}, keys)
         while trial.steps < CLIFF_STEPS:
             trial.advance(trial.steps / CLIFF_STEPS)
         chosen = trial.learner.policy().act(np.array(list(np.ndindex(4, 12))), None)[0]

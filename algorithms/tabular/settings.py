@@ -150,8 +150,8 @@ class PlanningSettings(TabularSettings):
     """The most steps in a rollout."""
     exploration: NonNegative = 2.0
     """The weight of UCT's bonus, in units of the rewards' range over 1 - gamma."""
-    trace: Fraction = 0.1
-    """UCT's λ: the weight of a rollout's return against the table's best value."""
+    trace: Fraction = 0.0
+    """UCT's λ: the weight of a rollout's return. Above 0, values include its exploring moves."""
 
     def learner(self) -> LearnerClass:
         from .texplore import TreeAgent

@@ -20,6 +20,6 @@ class ExactPeg(Wrist):
         self._contact_forces[ids] = 0
 
     def _move(self, ids: Array, stiffness: Array) -> None:
-        values = (self._values[name] for name in ("damping", "friction", "clearance"))
+        values = self._values["damping"], self._values["friction"], self._values["clearance"]
         state = (self._hole, self._pose, self._force, self._contact_forces, self._peak)
         advance(ids, self.dt, self.square, self._references, stiffness, *values, *state)

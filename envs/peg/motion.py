@@ -25,7 +25,7 @@ LONGEST, SHORTEST = 0.025, 2e-4
 
 
 @njit(cache=True)
-def _rotation(pose: Array, matrix: Array) -> None:
+def rotation(pose: Array, matrix: Array) -> None:
     """Rodrigues's formula as a series, which is exact to 1e-10 at the wrist's small angles."""
     x, y, z = pose[3], pose[4], pose[5]
     square = x * x + y * y + z * z
@@ -39,6 +39,20 @@ def _rotation(pose: Array, matrix: Array) -> None:
 
 
 @njit(cache=True)
+def locate(pose: Array, hole: Array, frames: Array, found: Array) -> None:
+    """From the hole's axes in `frames[0]`, put the peg in `frames[2]`, and empty `found`."""
+    axes, peg, frame = frames[0], frames[1], frames[2]
+    rotation(pose, peg)
+    for i in range(3):
+        peg[i, 3] = pose[i] - hole[i]
+    for i in range(3):
+        for j in range(4):
+            frame[i, j] = axes[0, i] * peg[0, j] + axes[1, i] * peg[1, j] + axes[2, i] * peg[2, j]
+    for slot in range(SLOTS):
+        found[slot, GAP] = APART
+
+
+@njit(cache=True)
 def _detect(
     pose: Array, hole: Array, square: bool, half: float, frames: Array, knots: Array, found: Array
 ) -> tuple[float, float]:
@@ -47,14 +61,7 @@ def _detect(
     `frames[0]` holds the hole's axes.
     """
     axes, peg, frame = frames[0], frames[1], frames[2]
-    _rotation(pose, peg)
-    for i in range(3):
-        peg[i, 3] = pose[i] - hole[i]
-    for i in range(3):
-        for j in range(4):
-            frame[i, j] = axes[0, i] * peg[0, j] + axes[1, i] * peg[1, j] + axes[2, i] * peg[2, j]
-    for slot in range(SLOTS):
-        found[slot, GAP] = APART
+    locate(pose, hole, frames, found)
     if square:
         result = square_contacts(frame, half, found)
     else:
@@ -98,7 +105,7 @@ def advance(
     for n in ids:
         pose, hole, half = poses[n], holes[n], RADIUS + clearance[n, 0] / 2
         allowed = min(clearance[n, 0] / 10, 5e-6)
-        _rotation(hole, frames[0])
+        rotation(hole, frames[0])
         gap, overlap = _detect(pose, hole, square, half, frames, knots, contacts)
         time, h, peaks[n] = 0.0, LONGEST, 0.0
         while time < dt - 1e-9:

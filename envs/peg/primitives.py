@@ -30,7 +30,7 @@ class PrimitiveInsert(Insert):
     def __init__(self, settings: PegSettings, size: int) -> None:
         super().__init__(settings, size)
         parts = {"parameters": Box(-1, 1, (self.axes + 1,), np.float32), "primitive": Discrete(3)}
-        self.action_space, self.offers = Dict(parts), ()  # type: ignore[assignment, arg-type]
+        self.action_space, self.offers = Dict(parts), ()  # type: ignore[assignment]
         self._left = np.zeros((size, self.axes))
 
     def begin(self, action: Array) -> None:

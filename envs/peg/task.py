@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from ..body import Array, Readings
+from ..guidance import Guidance
 from ..task import Task
 from .settings import DEPTH, FORCE_LIMIT, HIGH, LOW, SPEEDS, PegSettings, PoseSteps
 from .wrist import AXES, RADIUS, STIFFNESS
@@ -15,6 +16,15 @@ NEAR = 5e-4
 GENTLE = 20.0
 """The dense reward charges for force above this."""
 SUCCESS, FAILURE, PER_SECOND = 1.0, -2.0, -0.1
+
+
+def guiding_residuals(obs: Array, privileged: Array, action: Array) -> Array:
+    """The miss, the misalignment and the height, each growing linearly, then force and effort."""
+    axes = privileged.shape[1] - 3
+    height = (obs[:, 2:3] + DEPTH + 2 * NEAR) / 0.004
+    misses = (privileged[:, :2] / NEAR, privileged[:, 3:axes] / np.radians(2), height)
+    softened = [x / (0.1 + np.vecdot(x, x)[:, None]) ** 0.25 for x in misses]
+    return np.hstack((*softened, obs[:, axes : axes + 3] / 15, 0.1 * action))
 
 
 class Insert(Task):
@@ -34,7 +44,7 @@ class Insert(Task):
         self.action_space = Box(-1, 1, (axes + self.extra_values,), np.float32)
         width = 3 * axes + 1 + self.extra_values
         self.observation_space = Box(-np.inf, np.inf, (width,), np.float32)
-        self.offers = (PoseSteps(axes, self.dt),)
+        self.offers = (PoseSteps(axes, self.dt), Guidance(guiding_residuals, axes + 3))
         self.metadata = {"axes": list(AXES[:axes]), "strides": self.strides[:axes].tolist()}
         self._last_pose = np.zeros((size, 6))
         self._peak, self._steps = np.zeros((2, size))

@@ -1,0 +1,9 @@
+# RLPD learns to insert a square peg from the spiral search's episodes and a sparse reward.
+env: rollyard/PegInsert-v0
+env_args: {engine: exact, shape: square, seconds: 6, sparse: true}
+algorithm: {name: rlpd, lr: 1e-3, gamma: 0.95, tau: 0.02, batch: 128, n_step: 3, temperature: 0.01, buffer: 100000, warmup: 0, critics: 2, update_ratio: 2, policy_delay: 2}
+policy: {hidden: [64, 64], history: 2}
+prior: {expert: spiral, episodes: 40}
+envs: 16
+eval: {episodes: 50, every: 1000, env_args: {engine: exact, shape: square, sparse: true}}
+stop: {steps: 1e5}
