@@ -84,10 +84,13 @@ class LatentPlanner(StoredPolicy):
         self, obs: Array, state: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Extras]:
         now, goal = (self.learned.codes(obs[:, part.span]) for part in self.learned.encoded)
-        on_map = np.s_[:, len(self.learned.weights["state.mean"]) :]
-        target = goal[on_map]
+        size = len(self.learned.weights["state.mean"])
+        on_map = np.s_[:, size:]
+        target, counted = goal.copy(), np.ones_like(goal)
         for graph in self.graphs:
-            target = graph.waypoint(now[on_map], target)
+            target[on_map] = graph.waypoint(now[on_map], target[on_map])
+        # The latent state is finer than the map, but misleads until the graphs find the goal close.
+        counted[:, :size] = (target == goal).all(axis=1, keepdims=True) & bool(self.graphs)
 
         def cost(sequences: Array) -> Array:
             envs, samples = sequences.shape[:2]
@@ -95,7 +98,7 @@ class LatentPlanner(StoredPolicy):
             plans = sequences.reshape(envs * samples, self.planner.horizon, -1)
             for vectors in plans.swapaxes(0, 1):
                 codes = self.predict(codes, vectors)
-                miss = codes[on_map].reshape(envs, samples, -1) - target[:, None]
+                miss = (codes.reshape(envs, samples, -1) - target[:, None]) * counted[:, None]
                 total += np.sqrt(np.vecdot(miss, miss))
             return total
 
