@@ -2,9 +2,9 @@
 
 python benchmarks/latent.py [CASE ...] [--seeds N ...] [--mazes NAME ...] [--methods NAME ...]
 
-The cases are mazes, distractors, table and arm. All but the first take only the first seed and
-maze. Runs that the folder `--out` already holds are not repeated. All runs in this process, on one
-thread.
+The cases are mazes, pyramid, distractors, table and arm. All but the first take only the first seed
+and maze. Runs that the folder `--out` already holds are not repeated. All runs in this process, on
+one thread.
 """
 
 import argparse
@@ -80,6 +80,13 @@ def mazes(options):
             yield "Mazes", [row | {"Low level alone, %": low}]
 
 
+def pyramid(options):
+    """Without the pyramid, the encoder is not even told which pixels are neighbours."""
+    maze = options.mazes[0]
+    run, seconds = trained(options, f"{maze}-flat", f"maze-{maze}", {"algorithm.pyramid": []})
+    yield "Without the pyramid", [{"Maze": maze, "Training, s": seconds, **scores(run)}]
+
+
 def probed(run, batches=60, size=100):
     """R squared for each coordinate. Probes are fitted on 5,000 new scenes, and scored on 1,000."""
     encoder, codes, places = load_policy(run).encoder(), [], []
@@ -149,4 +156,4 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[10])
     parser.add_argument("--mazes", nargs="+", default=["hallway", "rooms", "spiral"])
     parser.add_argument("--methods", nargs="+", help="only these rows of a case")
-    run_cases(parser, mazes, distractors, table, arm)
+    run_cases(parser, mazes, pyramid, distractors, table, arm)
