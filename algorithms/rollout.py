@@ -58,8 +58,9 @@ class Rollout:
             self._seeds, self._return[:], self._length[:] = None, 0, 0
             self._state = np.zeros_like(self._state)
         # The explorer's part of the state, which comes last, can differ between policies.
-        missing = max(policy.state_size - self._state.shape[1], 0)
-        obs, state = self._obs, np.pad(self._state, ((0, 0), (0, missing)))[:, : policy.state_size]
+        if (missing := policy.state_size - self._state.shape[1]) > 0:
+            self._state = np.pad(self._state, ((0, 0), (0, missing)))
+        obs, state = self._obs, self._state[:, : policy.state_size].copy()
         valid = self._all < len(running)
         rows, extra_rows = [], []
         episodes: defaultdict[str, list[float]] = defaultdict(list)
