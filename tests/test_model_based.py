@@ -241,6 +241,15 @@ def test_random_actions_are_held_and_kept_in_units_of_their_limits():
     np.testing.assert_allclose(learner.steps["action"].ravel(), forces.ravel() / 10, rtol=1e-6)
 
 
+def test_pilco_explores_with_noise_that_it_remembers_and_is_scored_without():
+    algorithm = {"name": "pilco", "noise": 0.2, "past": 1}
+    learner, _ = build(experiment(ARM, algorithm, env_args=ONE_JOINT, envs=1))
+    given = np.zeros((4000, 3)), np.zeros((4000, 1)), np.random.default_rng(0)
+    greedy, (noisy, state, _) = learner.policy().act(*given)[0], learner.explorer().act(*given)
+    assert np.ptp(greedy) < 1e-6 and (noisy - greedy).std() == pytest.approx(0.2, rel=0.05)
+    np.testing.assert_allclose(state, noisy, atol=1e-6)
+
+
 def test_a_plan_pays_for_effort():
     data = experiment(ARM, {"name": "mpc", "planner": PLANNER}, env_args=ONE_JOINT, envs=1)
     learner = learn(data, 16)

@@ -41,6 +41,9 @@ class Pilco(ModelLearner):
     def policy(self) -> RbfPolicy:
         return self._policy
 
+    def explorer(self) -> RbfPolicy:
+        return replace(self._policy, noise=self.settings.noise)
+
     def _problem(self, seen: Array) -> Problem:
         settings, steps, cost = self.settings, self.steps, self.cost
         inputs = np.hstack((features(seen, cost.angles), steps["action"]))

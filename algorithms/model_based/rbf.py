@@ -37,6 +37,8 @@ class RbfPolicy(StoredPolicy):
     spread: Array
     parameters: Parameters
     """`gain`, `bias`, `weights`, and the bells' `centres` and shared `log_lengths`."""
+    noise: float = 0.0
+    """The deviation of what is added to each action, as a share of the largest."""
 
     @property
     def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
@@ -119,6 +121,8 @@ class RbfPolicy(StoredPolicy):
     ) -> tuple[Array, Array, Extras]:
         seen = features(np.hstack((obs, state), dtype=float), self.angles)
         unit = squash(self.drive(self.standardize(seen)))
+        if self.noise and rng:
+            unit = rng.normal(unit, self.noise).clip(-1, 1)
         state = np.hstack((unit, state), dtype=np.float32)[:, : self.state_size]
         return self.actions.decode(unit.astype(np.float32)), state, {}
 

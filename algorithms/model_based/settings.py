@@ -8,7 +8,7 @@ from pydantic import Field
 from ...envs.small.cost import SaturatingCost, StateCost, features
 from ...envs.spec import EnvSpec
 from ...tracking.errors import UserError
-from ...tracking.settings import Count, NonNegative, Positive, Settings, Whole
+from ...tracking.settings import Count, Fraction, NonNegative, Positive, Settings, Whole
 from ..learner import AlgorithmSettings, LearnerClass, Setup
 from .sampling import Planner
 
@@ -84,6 +84,8 @@ class PilcoSettings(ModelSettings):
     """Radial basis functions in the policy. With 0 it is affine."""
     past: Whole = 0
     """Earlier actions that the model and the policy see, for a robot that responds late."""
+    noise: Fraction = 0.0
+    """Added to actions in training, so that the model can tell their effect from the state's."""
     widen: Annotated[list[Positive], Field(min_length=1)] = [1.0]
     """The search mixes a saturating cost at these multiples of its widths, to be led from afar."""
     horizon: Count | None = None

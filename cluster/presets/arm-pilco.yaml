@@ -3,6 +3,14 @@
 env: rollyard/LowCostArm-v0
 env_args: {motion: incremental}
 algorithm:
-  {name: pilco, bases: 0, past: 2, effort: 0.15, widen: [0.5, 1], iterations: 200, restarts: 1, inducing: 80}
+  name: pilco
+  bases: 0
+  past: 2 # a real arm and its camera answer one or two steps late
+  noise: 0.25
+  effort: 0.15
+  widen: [0.5, 1]
+  iterations: 200
+  restarts: 1
+  inducing: 80
 workers: 0
 stop: {steps: 160}
