@@ -89,12 +89,12 @@ def processor_time(work, repeats):
 
 
 def intake(options):
-    """Processor time of the trainer's process, with PPO on HalfCheetah."""
+    """Processor time of the trainer's process, with PPO."""
 
-    def parts(batch):
+    def parts(batch, env="HalfCheetah-v5"):
         algorithm = {"name": "ppo", "batch": batch, "minibatch": 1024, "epochs": 4}
         keys = {"algorithm": algorithm, "policy": {"hidden": [64, 64]}, "envs": 64}
-        experiment = load_experiment({"env": "HalfCheetah-v5", **keys})
+        experiment = load_experiment({"env": env, **keys})
         recipe = experiment.recipe()
         setup = Setup(recipe.make(1).describe(), 64, experiment.policy)
         return build_learner(experiment, setup), Assignment(recipe, recipe, slice(0, 64), (0,))
@@ -104,14 +104,17 @@ def intake(options):
         return pool.collect()
 
     threadpool_limits(1)
-    learner, job = parts(4096)
-    with closing(LocalPool(job)) as local:
-        sampling = processor_time(lambda: answer(local, learner), 5)
-        fragments = answer(local, learner)
-    learning = processor_time(lambda: learner.update(fragments, 0), 20)
-    row = {"a worker samples": round(4096 / sampling), "PPO learns from": round(4096 / learning)}
-    row["bytes a step"] = len(pickle.dumps(fragments)) // 4096
-    yield "Steps in a processor second", [row]
+    table = []
+    for env in ("rollyard/ArmReach-v0", "HalfCheetah-v5"):
+        learner, job = parts(4096, env)
+        with closing(LocalPool(job)) as local:
+            sampling = processor_time(partial(answer, local, learner), 5)
+            fragments = answer(local, learner)
+        learning = processor_time(partial(learner.update, fragments, 0), 20)
+        row = {"task": env, "a worker samples": round(4096 / sampling)}
+        row["PPO learns from"] = round(4096 / learning)
+        table.append(row | {"bytes a step": len(pickle.dumps(fragments)) // 4096})
+    yield "Steps in a processor second", table
     table = []
     with connected(None, 8):
         for workers, batches in ((2, [4096]), (8, [4096, 32768])):

@@ -28,6 +28,8 @@ SYSTEM = {
     "health_check_timeout_ms": 4000,
     "health_check_failure_threshold": 4,
     "gcs_rpc_server_reconnect_timeout_s": 20,
+    # A node would take up to a minute to notice that its head is a new one, or has given it up.
+    "raylet_liveness_self_check_interval_ms": 2000,
 }
 
 
