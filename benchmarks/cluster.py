@@ -164,30 +164,10 @@ def faults(options):
         lab.start_s3()
         lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]", "--out", BUCKET)
         lab.await_row(folder := lab.folder_of("endless"), lambda row: row["workers"] == 2)
-        yield from _node_faults(lab, folder)
+        yield "Simulator nodes", list(lab.node_faults(folder))
         yield from _link_faults(lab, folder)
         yield "The head is killed", [lab.lose_head()[1]]
         yield "Packets to outside addresses", [{h.name: h.stray_packets() for h in lab.hosts[1:]}]
-
-
-def _node_faults(lab, folder):
-    late, table = lab.host("late"), []
-    for name, workers, event in (
-        ("frozen", 1, lab.sim.freeze),
-        ("thawed", 2, lab.sim.thaw),
-        ("killed", 1, lab.sim.kill),
-        ("a new one joins", 2, lambda: lab.join(late)),
-    ):
-        lab.await_row(folder)
-        first, began = len(rows(folder)) - 1, time.monotonic()
-        event()
-        lab.await_row(folder, lambda row: row["workers"] == workers)  # noqa: B023
-        row = {"node": name, "seconds until `workers` shows it": round(time.monotonic() - began, 1)}
-        for _ in range(5):
-            lab.await_row(folder)
-        gaps = np.diff([row["seconds"] for row in rows(folder)[first:]])
-        table.append(row | {"longest time between updates": round(gaps.max(), 1)})
-    yield "Simulator nodes", table
 
 
 def _link_faults(lab, folder):

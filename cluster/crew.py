@@ -1,6 +1,7 @@
 """The simulator actors of a run, as the cluster's nodes come and go."""
 
 import logging
+import socket
 import time
 from dataclasses import dataclass
 from itertools import count
@@ -14,12 +15,24 @@ from .worker import Assignment, Share, Worker
 log = logging.getLogger("rollyard")
 MAX_DEATHS_IN_A_ROW = 3
 LOOK_SECONDS, MUSTER_SECONDS, DRAIN_SECONDS, CLOSE_SECONDS = 1, 20, 60, 10
-SILENT_SECONDS, PENALTY_SECONDS = 4.0, 30.0
+SILENT_SECONDS, PROBE_SECONDS, PENALTY_SECONDS = 4.0, 1.0, 30.0
 OPTIONS: dict[str, Any] = {"num_cpus": 1, "concurrency_groups": {"pulse": 1}}
 
 
 def split(total: int, parts: int) -> list[slice]:
     return [slice(total * i // parts, total * (i + 1) // parts) for i in range(parts)]
+
+
+def responds(host: str, port: int) -> bool:
+    """Whether a gRPC server says anything at all. The kernel accepts calls for a frozen one too."""
+    try:
+        with socket.create_connection((host, port), PROBE_SECONDS) as probe:
+            probe.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            probe.recv(1)
+    except OSError as error:
+        # One that expects TLS hangs up.
+        return isinstance(error, ConnectionResetError)
+    return True
 
 
 @dataclass(eq=False)
@@ -183,6 +196,22 @@ class Crew:
         if not any(other.state == "refused" and other.node == hand.node for other in self.hands):
             log.warning("the node %s is left out: %s", hand.host, error)
         hand.state, self._refusal = "refused", error
+
+    def unresponsive(self) -> set[str]:
+        """The nodes that are silent as a whole. Their workers get no benefit of the doubt."""
+        import ray
+
+        doubted = {
+            hand.node
+            for hand in self.ready
+            if SILENT_SECONDS < hand.silence <= hand.tolerance and not hand.local
+        }
+        return {
+            node["NodeID"]
+            for node in (ray.nodes() if doubted else ())
+            if node["NodeID"] in doubted
+            and not responds(node["NodeManagerAddress"], node["NodeManagerPort"])
+        }
 
     def bench(self, hand: Hand, slow: bool) -> None:
         """Go on without an actor. It comes back once it answers and, if it was slow, has rested."""

@@ -209,13 +209,15 @@ class RayPool(Pool):
     def _check_pulses(self, tick: float) -> None:
         import ray
 
+        lost = self.crew.unresponsive()
         for hand in self.crew.ready:
             if hand.pulse is None:
                 hand.pulse = hand.actor.pulse.options(concurrency_group="pulse").remote()
             elif not ray.wait([hand.pulse], timeout=0)[0]:
                 hand.silence += tick
                 others = any(other.silence < 1 for other in self.crew.ready)
-                if hand.silence > hand.tolerance and (others or not hand.local):
+                overdue = hand.silence > hand.tolerance or hand.node in lost
+                if overdue and (others or not hand.local):
                     self._bench(hand, slow=False)
             else:
                 pulse, hand.pulse, hand.silence = hand.pulse, None, 0

@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -23,6 +24,7 @@ TARGET = -15.0
 TASK = """
 import json
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from rollyard.envs.reach import arm_reach
@@ -198,12 +200,30 @@ class Lab(Network):
             "job submit, with another token": (other, ["job", "submit", *plain, self.address]),
             "train, with authentication switched off": (off, ["train", *mixed, self.address]),
         }
-        found = {
-            name: refused(stranger.attempt(*words, env=variables), "wants its token")
-            for name, (variables, words) in attempts.items()
-        }
+        with ThreadPoolExecutor(2) as pool:
+            done = pool.map(lambda a: stranger.attempt(*a[1], env=a[0]), attempts.values())
+        found = {k: refused(d, "wants its token") for k, d in zip(attempts, done, strict=True)}
         answer = stranger.run(sys.executable, "-c", POST, url).stdout
         return found | {"a job over plain HTTP": answer == "401\n"}
+
+    def node_faults(self, folder):
+        """What becomes of a run on two workers as the simulator node fails, and is replaced."""
+        self.late = self.host("late")
+        for name, workers, event in (
+            ("frozen", 1, self.sim.freeze),
+            ("thawed", 2, self.sim.thaw),
+            ("killed", 1, self.sim.kill),
+            ("a new one joins", 2, lambda: self.join(self.late)),
+        ):
+            self.await_row(folder)
+            first, began = len(rows(folder)) - 1, time.monotonic()
+            event()
+            self.await_row(folder, lambda row: row["workers"] == workers)  # noqa: B023
+            took = time.monotonic() - began
+            for _ in range(3):
+                self.await_row(folder)
+            pause = max(b["seconds"] - a["seconds"] for a, b in pairwise(rows(folder)[first:]))
+            yield {"node": name, "seconds to show": round(took, 1), "pause": round(pause, 1)}
 
     def seconds_to_safety(self, fault):
         """From a fault that strikes while a policy drives the robot, to its last command."""

@@ -50,7 +50,9 @@ def test_a_node_with_other_versions_is_refused(lab):
 
 
 def test_a_mixed_job_with_the_users_own_files_trains_to_its_target(lab):
-    job = lab.submit(f"robots=[{lab.rig.name}]", f"stop={{score: {TARGET}, steps: 2e5}}")
+    # However fast the machine is, the robot gets the time to take part.
+    keys = [f"robots=[{lab.rig.name}]", "env_args.pause=0.008"]
+    job = lab.submit(*keys, f"stop={{score: {TARGET}, steps: 2e5}}")
     assert "Reached stop.score" in lab.await_success(job)
     fetched = lab.fetch(job)
     last = rows(fetched)[-1]
@@ -83,17 +85,13 @@ def test_a_run_outlives_its_nodes_and_its_head(lab):
     lab.await_driven()
     assert BUCKET in lab.status()["robots"][0]["leased_to"]
 
-    lab.sim.freeze()
-    assert lab.await_row(folder, lambda row: row["workers"] == 1)["dropped_steps"] > 0
-    lab.sim.kill()
-    lab.join(late := lab.host("late"))
-    lab.await_row(folder, lambda row: row["workers"] == 2)
-    late.kill()
-    lab.await_row(folder, lambda row: row["workers"] == 1)
-
     assert lab.seconds_to_safety(lab.arm.cut) < 2
     lab.arm.mend()
     lab.await_rejoined(folder)
+
+    assert [row for row in lab.node_faults(folder) if row["pause"] > 10] == []
+    assert rows(folder)[-1]["dropped_steps"] > 0
+    lab.late.kill()
 
     run, facts = lab.lose_head()
     safe, saved, resumed, recorded, uploaded, learned = facts.values()

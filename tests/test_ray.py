@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import ray
 from rollyard.algorithms.learner import Request
-from rollyard.cluster import load_experiment, train
+from rollyard.cluster import crew, load_experiment, train
 from rollyard.cluster import pool as pools
 from rollyard.cluster.local_ray import connected
 from rollyard.cluster.pool import RayPool
@@ -119,6 +120,16 @@ def test_a_request_is_published_once_for_all_workers(monkeypatch):
     train(experiment(workers=2), out="run")
     versions = [value.version for value in published if isinstance(value, Request)]
     assert len(versions) == rows("run")[-1]["updates"] == 4
+
+
+def test_a_live_node_is_told_from_a_frozen_and_a_dead_one(monkeypatch):
+    (node,) = ray.nodes()
+    with monkeypatch.context() as patch:
+        patch.setattr(crew, "PROBE_SECONDS", 30)
+        assert crew.responds(node["NodeManagerAddress"], node["NodeManagerPort"])
+    with socket.create_server(("127.0.0.1", 0)) as frozen, socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        assert not crew.responds(*frozen.getsockname()) and not crew.responds(*dead.getsockname())
 
 
 @pytest.mark.parametrize("trouble", ["frozen", "slow"])
