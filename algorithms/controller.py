@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ..envs.fragment import Fragment
-from .learner import AlgorithmSettings, Learner, LearnerClass, PriorData, Setup
+from .learner import AlgorithmSettings, Learner, LearnerClass, PriorData, Request, Setup
 from .stored import StoredPolicy
 
 
@@ -31,7 +31,7 @@ class Fixed(Learner):
     def __init__(self, settings: ControllerSettings, setup: Setup) -> None:
         self._policy = settings.controller(setup)
 
-    def request(self) -> None:
+    def request(self) -> Request | None:
         return None
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:

@@ -32,7 +32,7 @@ def peer(function, script="peers.py", /, **arguments):
 
 def rollyard(*arguments):
     """Run a command, and return its JSON result."""
-    command = [sys.executable, "-m", "rollyard.cli.main", *map(str, arguments), "--json"]
+    command = [sys.executable, "-m", "rollyard.cli", *map(str, arguments), "--json"]
     return json.loads(_output(command))
 
 

@@ -197,7 +197,3 @@ def main() -> None:
     except (UserError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
-
-
-if __name__ == "__main__":
-    main()

@@ -20,7 +20,6 @@ from ..algorithms.wrapper import Wrapper
 from ..envs.fragment import Fragment
 from ..tracking.errors import UserError
 from ..tracking.run import Run
-from .adversary import check_adversary
 from .experiment import Experiment
 from .prior import PolicySource, controller_in, demonstrations, recorded
 from .results import load_policy
@@ -137,9 +136,18 @@ class _Assembly:
             self.setup = replace(self.setup, data=data)
 
     def _oppose(self) -> None:
-        if settings := self.experiment.adversary:
-            check_adversary(settings, self.experiment)
-            self._wrappers.append(partial(settings.contest, setup=self.setup))
+        if not (settings := self.experiment.adversary):
+            return
+        if self._algorithm.offline:
+            raise UserError(
+                f"adversary: {self._algorithm.name} takes no training steps to disturb. "
+                "`rollyard eval --adversary` attacks the finished policy."
+            )
+        if self.experiment.robots:
+            raise UserError("adversary: it disturbs only simulators, so the run cannot have robots")
+        with closing(self.experiment.recipe().make(1)) as env:
+            settings.check(env)
+        self._wrappers.append(partial(settings.contest, setup=self.setup))
 
     def _adapt(self) -> None:
         if not (settings := self.experiment.adr):

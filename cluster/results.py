@@ -1,6 +1,6 @@
 """Using a trained run: its policy, scores, video and export. None of this needs torch or Ray."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from math import inf
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from ..algorithms.learner import Request
 from ..algorithms.privileged import SIMULATORS_ONLY
 from ..algorithms.registry import restore_policy
 from ..algorithms.rollout import Rollout
-from ..algorithms.stored import StoredPolicy
+from ..algorithms.stored import NotExportable, StoredPolicy
 from ..envs.video import Recorder
 from ..tracking.checkpoints import read_state
 from ..tracking.errors import UserError, unknown
@@ -52,6 +52,21 @@ def load_policy(run: str | Path, checkpoint: Which = "best") -> StoredPolicy:
     return restore_policy(_checkpoint(folder, checkpoint)["policy"], directory)
 
 
+def ready_to_score(
+    run: Run, changes: dict[str, Any], episodes: int | None, seed: int, checkpoint: Which
+) -> tuple[Experiment, StoredPolicy, range]:
+    """The changed experiment, a policy that fits it, and seeds. A seed leaves `changes`."""
+    seed = changes.pop("seed", changes.pop("eval.seed", seed))
+    experiment = _under(run, changes)
+    episodes = experiment.eval.episodes if episodes is None else episodes
+    if episodes < 1 or not isinstance(seed, int) or seed < 0:
+        raise UserError("episodes should be at least 1, and seed at least 0")
+    policy = load_policy(run.path, checkpoint)
+    with closing(experiment.recipe(evaluation=True).make(1)) as env:
+        policy.require_fit(env.describe())
+    return experiment, policy, range(seed, seed + episodes)
+
+
 def evaluate(
     run: str | Path,
     overrides: Overrides = (),
@@ -68,16 +83,9 @@ def evaluate(
     The default seeds are not those on which the best checkpoint was chosen. With `robustness`,
     the result and the report also give the score against each randomized parameter.
     """
-    changes = parse_overrides(overrides)
-    seed = changes.pop("seed", changes.pop("eval.seed", seed))
-    folder = Run.open(run)
-    experiment = _under(folder, changes)
-    episodes = experiment.eval.episodes if episodes is None else episodes
-    if episodes < 1 or not isinstance(seed, int) or seed < 0:
-        raise UserError("episodes should be at least 1, and seed at least 0")
-    policy, recipe = load_policy(run, checkpoint), experiment.recipe(evaluation=True)
-    with closing(recipe.make(1)) as env:
-        policy.require_fit(env.describe())
+    folder, changes = Run.open(run), parse_overrides(overrides)
+    experiment, policy, seeds = ready_to_score(folder, changes, episodes, seed, checkpoint)
+    recipe = experiment.recipe(evaluation=True)
     if robot:
         if video or robustness:
             raise UserError("--video and --robustness use the simulator, so neither takes --robot")
@@ -86,15 +94,14 @@ def evaluate(
         from ..hardware_actors.deploy import evaluate_on
 
         limits, recordings = experiment.robot_limits, folder.path / "robots"
-        return evaluate_on(robot, policy, recipe, episodes, seed, limits, recordings)
-    seeds = range(seed, seed + episodes)
+        return evaluate_on(robot, policy, recipe, len(seeds), seeds[0], limits, recordings)
     with closing(Evaluator(recipe)) as evaluator:
         scores = summarize(evaluator.play(policy, seeds))
     if robustness:
         steps = _checkpoint(folder, checkpoint).get("evaluation", {}).get("env_steps", inf)
         scores["robustness"] = robustness_view(folder, policy, steps, recipe, seeds)
     if video:
-        scores["video"] = str(record_video(run, changes, seed=seed, checkpoint=checkpoint))
+        scores["video"] = str(record_video(run, changes, seed=seeds[0], checkpoint=checkpoint))
     return scores
 
 
@@ -109,6 +116,11 @@ def record_video(
         Rollout(env, (seed,)).run(Request(policy, recorder.steps), False, recorder.capture)
         recorder.write(partial)
     return folder.video_file
+
+
+def export_if_possible(run: Path) -> None:
+    with suppress(NotExportable):
+        export(run)
 
 
 def export(run: str | Path, *, checkpoint: Which = "best") -> Path:

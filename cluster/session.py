@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 
 from ..algorithms.learner import Setup
 from ..algorithms.registry import restore_policy
-from ..algorithms.stored import NotExportable
 from ..envs.spec import EnvSpec
 from ..tracking.errors import UserError
 from ..tracking.provenance import provenance
@@ -28,7 +27,7 @@ from .local_ray import connected, cores
 from .loop import Counters, Pause, Training
 from .parcel import Files
 from .pool import LocalPool, Pool, RayPool
-from .results import export, record_video
+from .results import export_if_possible, record_video
 from .worker import Assignment
 
 if TYPE_CHECKING:
@@ -284,8 +283,7 @@ def _workers(
 
 
 def _write_results(experiment: Experiment, run: Run) -> None:
-    with suppress(NotExportable):
-        export(run.path)
+    export_if_possible(run.path)
     # A video of the simulator would say nothing about a run on robots alone.
     if experiment.eval.video and experiment.envs:
         try:

@@ -25,7 +25,7 @@ from rollyard.tracking.run import Run
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-ROLLYARD = [sys.executable, "-m", "rollyard.cli.main"]
+ROLLYARD = [sys.executable, "-m", "rollyard.cli"]
 
 
 def experiment(env="tiny:Echo", algorithm=None, **keys):

@@ -284,3 +284,14 @@ def test_a_mistaken_search_is_refused_before_anything_starts(tmp_path, search, m
     with pytest.raises(UserError, match=message):
         sweep(experiment(search=search))
     assert not any(tmp_path.iterdir())
+
+
+def test_a_finalist_that_succeeds_on_one_seed_only():
+    figures = [{"return_mean": 2.0, "success_rate": 0.5, "error_mean": 0.1}, {"return_mean": 1.0}]
+    repeats = [
+        Trial(f"0-{i}", i, {}, {}, "finished", [x["return_mean"]], x, repeats="0")
+        for i, x in enumerate(figures)
+    ]
+    trials = [Trial("0", 0, {}, {}, "finished", [3.0])]
+    (row,) = Ledger("id", trials=trials, repeats=repeats, finalists=["0"]).standings()
+    assert (row["return_mean"], row["success_rate"], row["error_mean"]) == (1.5, 0.25, 0.1)

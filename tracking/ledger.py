@@ -69,6 +69,14 @@ def pareto_front(points: dict[str, tuple[float, float]]) -> list[str]:
     return front
 
 
+def _mean_figures(evaluations: list[dict[str, float]]) -> dict[str, float]:
+    """Some environments mention a measure only when they have it. No success means a rate of 0."""
+    keys = dict.fromkeys(key for figures in evaluations for key in figures)
+    rates = {"success_rate": 0.0} if "success_rate" in keys else {}
+    filled = [rates | figures for figures in evaluations]
+    return {key: fmean(figures[key] for figures in filled if key in figures) for key in keys}
+
+
 @dataclass
 class Ledger:
     id: str
@@ -114,8 +122,7 @@ class Ledger:
             runs = [run for run in self.repeats if run.repeats == trial.name]
             done = [run for run in runs if run.state == "finished"]
             returns = [run.scores[-1] for run in done]
-            figures = done[0].evaluation if done else {}
-            means = {key: fmean(run.evaluation[key] for run in done) for key in figures}
+            means = _mean_figures([run.evaluation for run in done])
             rows.append(
                 {
                     "trial": trial.name,

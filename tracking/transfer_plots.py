@@ -1,12 +1,14 @@
 """Figures on how well a simulator or a policy carries over: fitted motion, and robustness."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from .files import replacing
 from .plots import STYLE, WIDTH, svg
 
 SHOWN_SECONDS = 15
@@ -54,3 +56,20 @@ def robustness(view: Mapping[str, Any]) -> str:
     for axes in grid.flat[len(view) :]:
         axes.remove()
     return svg(figure)
+
+
+@mpl.rc_context(STYLE)
+def draw_costs(attack: Mapping[str, Any], path: Path) -> None:
+    """Cost against an adversary's strength, as a PNG file."""
+    columns = {key: [row[key] for row in attack["levels"]] for key in attack["levels"][0]}
+    unit = "N" if attack["channel"] == "push" else "share of half the action range"
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel=f"strength ({unit})", ylabel="cost (minus the return)")
+    axes.plot(columns["strength"], columns["cost"], "o-", label="trained adversary")
+    if attack["episodes"] > 1:
+        low, high = zip(*columns["cost_interval"], strict=True)
+        axes.fill_between(columns["strength"], low, high, alpha=0.2)
+    axes.plot(columns["strength"], columns["random_cost"], "o--", color="0.6", label="random")
+    axes.legend()
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=120)

@@ -22,7 +22,7 @@ from ..cluster.experiment import (
 )
 from ..cluster.local_ray import connected, cores
 from ..cluster.parcel import Files
-from ..cluster.results import export
+from ..cluster.results import export_if_possible
 from ..cluster.session import inspect, new_folder, session_facts
 from ..tracking.errors import TrainingError, UserError
 from ..tracking.files import replacing
@@ -178,7 +178,7 @@ def _conclude(planner: Planner, watcher: Watcher, config: dict[str, Any]) -> Swe
     run.write_experiment(planner.experiment(shown).to_dict(), best_file)
     with replacing(run.checkpoints.best) as partial:
         shutil.copyfile(trial_run(run, shown).checkpoints.best, partial)
-    export(run.path)
+    export_if_possible(run.path)
 
     log = watcher.start_log("summary", config)
     standing = {row["trial"]: row for row in finalists}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidatorFunctionWrapHandler, field_validator
 
+from ...envs.batch import BatchEnv
 from ...envs.pushed import PushModel
 from ...tracking.errors import UserError
 from ...tracking.settings import Count, Fraction, Positive, Settings
@@ -65,10 +66,10 @@ class AdversarySettings(Settings):
     def limit(self) -> float:
         return self.strength or 0.3
 
-    def check(self, pushable: bool) -> None:
+    def check(self, env: BatchEnv) -> None:
         if self.channel == "action":
             return
-        if not pushable:
+        if "push_force" not in env.disturbances.parameters:
             raise UserError("adversary.channel: this environment's body cannot be pushed")
         if self.strength is None:
             raise UserError("adversary.strength: a push needs this, in newtons")
