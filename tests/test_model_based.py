@@ -271,6 +271,35 @@ def test_recorded_episodes_stand_in_for_the_random_ones():
     assert score(data, learner.policy(), "success") > 0.9
 
 
+def test_episodes_that_arrive_in_pieces_keep_their_history():
+    data = experiment(ARM, {"name": "mpc"}, env_args=ONE_JOINT, envs=1)
+    (learner, rollout), steps = build(data), 12
+    whole = replace(rollout.run(replace(learner.request(), steps=steps)), source="arm")
+    between = rollout.run(learner.request())
+    for piece in (
+        whole.part(0, 1),
+        between,
+        whole.part(1, 3),
+        whole.part(3, 10),
+        whole.part(10, 12),
+    ):
+        learner.update([piece], 0)
+    own, age = np.r_[0, 9:20], np.arange(steps) % 8
+    obs, action = (column[own] for column in learner.earlier(2))
+    then = np.arange(steps) - np.minimum(age, 2)
+    np.testing.assert_array_equal(learner.steps["age"][own], age)
+    np.testing.assert_array_equal(obs, whole.obs[then, 0])
+    np.testing.assert_allclose(action, whole.action[then, 0] * (age >= 2)[:, None], atol=1e-6)
+
+
+def test_a_value_that_never_varied_does_not_throw_the_policy():
+    algorithm = {"name": "pilco", "bases": 0, "iterations": 5}
+    learner = learn(experiment(ARM, algorithm, env_args=ONE_JOINT | {"noise": 0}, envs=1), 8)
+    obs = learner.steps["obs"]
+    level, aside = (learner.policy().act(np.add(obs, (0, y, 0)), obs[:, :0])[0] for y in (0, 1e-3))
+    np.testing.assert_allclose(aside, level, atol=0.01)
+
+
 def test_a_wrapped_angle_does_not_look_like_a_jump():
     learner, _ = build(experiment(ARM, {"name": "mpc", "cost": {"target": [0] * 3, "angles": [1]}}))
     learner.steps |= {"obs": np.full((1, 3), 3.1), "next_obs": np.full((1, 3), -3.1)}

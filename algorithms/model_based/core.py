@@ -49,9 +49,13 @@ class ModelLearner(Learner):
             "action": np.zeros((0, setup.env.actions.size)),
             "next_obs": np.zeros((0, size)),
             "age": np.zeros(0, int),
+            "previous": np.zeros(0, int),
             "start": np.zeros(0, bool),
         }
-        """`age` counts the rows before a step that lead up to it. `start` begins an episode."""
+        """`age` counts the steps that lead up to one, and `previous` is the row of the last of
+        them, or its own. `start` begins an episode."""
+        self._open: dict[str, int] = {}
+        """The last row of each environment within an episode: robots send theirs in pieces."""
         for fragment in setup.data:
             self._keep(fragment)
         self._given = len(self.steps["age"])
@@ -69,11 +73,20 @@ class ModelLearner(Learner):
                 continue
             ended = (fragment.terminated | fragment.truncated)[rows, env]
             start, index = np.append(fragment.fresh, ended[:-1]), np.arange(len(rows))
+            name, first = f"{fragment.source} {fragment.first_env + env}", len(self.steps["age"])
+            age = index - np.maximum.accumulate(index * start)
+            previous = first + index - (age > 0)
+            if (last := self._open.pop(name, None)) is not None and not fragment.fresh:
+                age[age == index] += self.steps["age"][last] + 1
+                previous[0] = last
+            if not ended[-1]:
+                self._open[name] = first + len(rows) - 1
             new = {
                 "obs": fragment.obs[rows, env],
                 "action": self.env.actions.encode(fragment.action[rows, env]).clip(-1, 1),
                 "next_obs": fragment.next_obs[rows, env],
-                "age": index - np.maximum.accumulate(index * start),
+                "age": age,
+                "previous": previous,
                 "start": start,
             }
             self.steps = {k: np.concatenate((old, new[k])) for k, old in self.steps.items()}
@@ -84,7 +97,9 @@ class ModelLearner(Learner):
         Before an episode its first observation stands in, with the middle action.
         """
         steps, age = self.steps, self.steps["age"]
-        then = np.arange(len(age)) - np.minimum(back, age)
+        then = np.arange(len(age))
+        for _ in range(back):
+            then = steps["previous"][then]
         return steps["obs"][then], steps["action"][then] * (back <= age)[:, None]
 
     def changes(self) -> Array:
@@ -116,8 +131,13 @@ class ModelLearner(Learner):
         return figures | {"compute_seconds": time.thread_time() - began}
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
+        return {
+            "steps": self.steps,
+            "open": dict(self._open),
+            "updates": self.updates,
+            "rng": self.rng.bit_generator.state,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.steps, self.updates = state["steps"], state["updates"]
+        self.steps, self._open, self.updates = state["steps"], dict(state["open"]), state["updates"]
         self.rng.bit_generator.state = state["rng"]

@@ -8,8 +8,9 @@ import numpy as np
 
 from ...envs.body import Array
 from ..ops import NUMPY
+from .gp import scales_of
 
-BATCH = 64
+BATCH, WEIGHT_DECAY = 64, 1e-5
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,20 @@ class Ensemble:
         """After more steps of Adam, in which each member draws batches of its own."""
         import torch
 
-        scales = [s for v in (x, y) for s in (v.mean(axis=0), np.maximum(v.std(axis=0), 1e-6))]
+        from ..parameters import Parameters
+
+        scales = [x.mean(axis=0), scales_of(x), y.mean(axis=0), np.maximum(y.std(axis=0), 1e-6)]
         inputs = torch.tensor((x - scales[0]) / scales[1], dtype=torch.float32)
         targets = torch.tensor((y - scales[2]) / scales[3], dtype=torch.float32)
-        layers = [torch.tensor(layer, requires_grad=True) for layer in self.layers]
-        optimizer = torch.optim.AdamW(layers, lr, weight_decay=0.05, fused=True)
+        named = {str(i): layer for i, layer in enumerate(self.layers)}
+        parameters = Parameters(named, torch.device("cpu"))
+        layers, parameters.decay = list(parameters.weights.values()), WEIGHT_DECAY
         batches = torch.from_numpy(rng.integers(len(x), size=(steps, self.members, BATCH)))
         for step, rows in enumerate(batches):
-            optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
             predicted = _forward(layers, inputs[rows], torch.nn.functional.silu)
-            optimizer.zero_grad()
-            torch.nn.functional.mse_loss(predicted, targets[rows]).backward()
-            optimizer.step()
-        return replace(self, layers=[layer.detach().numpy() for layer in layers], scales=scales)
+            loss = torch.nn.functional.mse_loss(predicted, targets[rows])
+            parameters.descend(loss, lr * (1 - step / steps))
+        return replace(self, layers=list(parameters.arrays().values()), scales=scales)
 
 
 def _forward(layers: list[Any], x: Any, activation: Any) -> Any:

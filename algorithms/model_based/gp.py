@@ -8,6 +8,12 @@ import numpy as np
 from ...envs.body import Array
 
 
+def scales_of(inputs: Array) -> Array:
+    """Each column's deviation. A constant one gets 1, so that a later change is not magnified."""
+    spread = inputs.std(axis=0)
+    return np.where(spread < 1e-6, 1.0, spread)
+
+
 @dataclass(frozen=True)
 class Posterior:
     """With k the kernel at `points`, the mean is k·weights and the variance signal - k'·inverse·k.

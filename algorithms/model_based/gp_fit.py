@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from ...envs.body import Array
-from .gp import Posterior
+from .gp import Posterior, scales_of
 
 LONGEST, SHORTEST = 100.0, 0.05
 """Length scales, in deviations of their input."""
@@ -47,7 +47,7 @@ def evidence(logs: Array, x: Array, y: Array) -> tuple[float, Array]:
 
 def _hyperparameters(x: Array, y: Array, known: Array | None) -> Array:
     """The better of a search from a neutral guess and one from the `known` logarithms."""
-    spread, size = np.maximum(x.std(axis=0), 1e-6), max(np.sqrt(np.mean(y**2)), 1e-6)
+    spread, size = scales_of(x), max(np.sqrt(np.mean(y**2)), 1e-6)
     low = np.log([*SHORTEST * spread, size / 100, 1 / MAX_SIGNAL_TO_NOISE])
     high = np.log([*LONGEST * spread, size * 100, 100])
     guesses = [np.log([*2 * spread, size, 0.1]), *([] if known is None else [known])]

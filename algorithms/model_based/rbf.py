@@ -11,6 +11,7 @@ from ...envs.small.cost import features, plain_columns
 from ...envs.spec import ActionLayout, ObservationLayout
 from ..ops import Ops
 from ..stored import Extras, StoredPolicy
+from .gp import scales_of
 
 Parameters = dict[str, Array]
 
@@ -64,7 +65,7 @@ class RbfPolicy(StoredPolicy):
     def rescaled(self, seen: Array) -> Self:
         """The same function, with its features standardized over the rows `seen`."""
         values, old = features(seen, self.angles), self.parameters
-        mean, spread = values.mean(axis=0), np.maximum(values.std(axis=0), 1e-6)
+        mean, spread = values.mean(axis=0), scales_of(values)
         shift, ratio = self.standardize(mean), spread / self.spread
         parameters = old | {
             "gain": old["gain"] * ratio[:, None],
