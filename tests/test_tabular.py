@@ -141,6 +141,14 @@ def test_the_arm_is_reached_and_the_policy_exports(agents):
     np.testing.assert_array_equal(exported, policy.act(obs, None)[0])
 
 
+def test_the_export_picks_the_same_cell_on_an_edge():
+    algorithm = {"name": "qlearning", "grid": {"low": [0, 0], "high": [4, 4], "cells": [4, 4]}}
+    policy = build(experiment("test_tabular:Maze", algorithm, envs=1))[0].policy()
+    obs = np.array(list(np.ndindex(5, 5)), np.float32)
+    (exported,) = onnxruntime.InferenceSession(to_onnx(policy, {})).run(None, {"obs": obs})
+    np.testing.assert_array_equal(exported, policy.act(obs, None)[0][:, 0])
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_restored_agent_goes_on_exactly(name, tmp_path):
     algorithm = AGENTS[name] | {"agents": "per_joint", "steps": 15}
@@ -166,6 +174,8 @@ def test_a_restored_agent_goes_on_exactly(name, tmp_path):
         ("CartPole-v1", {"grid": {"low": [0], "high": [1], "cells": [4]}}, "4 entries"),
         ("CartPole-v1", {"grid": {"low": [1], "high": [0], "cells": [4]}}, "below its high"),
         (ARM, {"grid": {"low": [0] * 3, "high": [1] * 3, "cells": [50] * 3}}, "per_joint"),
+        (ARM, {"name": "dyna", "rollouts": 5}, "rollouts needs continuous: true"),
+        (ARM, {"name": "dyna", "continuous": True, "lr": 0.5}, "lr needs continuous: false"),
     ],
 )
 def test_mistakes_are_refused(env, keys, message):

@@ -78,7 +78,8 @@ class TablePolicy(StoredPolicy):
         cells, scores = self.cells, []
         place = ops.linear(obs, ops.constant(cells.matrix), ops.constant(cells.offset))
         for i, count in enumerate(cells.counts):
-            centres = ops.constant(np.arange(count) + 0.5)
+            # A place on an edge belongs to the upper cell, as in `Cells.state`.
+            centres = ops.constant(np.arange(count) + 0.5 - 1e-4)
             gap = ops.clip(place[:, i : i + 1], 0.0, float(count)) - centres
             scores.append(ops.argmax(gap * gap * -1.0))
         digits = ops.constant(strides(cells.counts)[:, None])

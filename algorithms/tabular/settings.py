@@ -167,11 +167,20 @@ class DynaSettings(DifferenceSettings, PlanningSettings):
     """Dyna (Sutton, 1990): Q-learning with replays, or with `continuous`, UCT on M5 trees."""
 
     structural = PlanningSettings.structural
+    search_space = TabularSettings.search_space
 
     trees: Count = 1
     """Trees for each of the model's outputs."""
     replays: Whole = 1000
     """Without `continuous`: earlier steps that are backed up again after each new one."""
+
+    @model_validator(mode="after")
+    def _no_idle_keys(self) -> Self:
+        planning = PlanningSettings.model_fields.keys() - TabularSettings.model_fields.keys()
+        for key in sorted({"lr", "replays"} if self.continuous else planning):
+            if getattr(self, key) != DynaSettings.model_fields[key].default:
+                raise ValueError(f"{key} needs continuous: {str(not self.continuous).lower()}")
+        return self
 
     def learner(self) -> LearnerClass:
         from .agents import QLearning
