@@ -22,6 +22,8 @@ OTHERS = ("PILCO", "SAC")
 MOTIONS = ("unconstrained", "incremental")
 COLUMNS = [*product(["single"], MOTIONS, (1, 2, 3)), *product(["per_joint"], MOTIONS, (2, 3))]
 SAC = {"name": "sac", "gamma": 0.9, "warmup": 100, "collect": 20, "batch": 128}
+UNCONSTRAINED = {"algorithm.past": 0, "algorithm.effort": 0, "algorithm.noise": 0.1}
+"""PILCO's keys where an action is a pose, not a move."""
 SAC_STEPS, DT = 3000, 0.1
 MARKS = np.unique(np.geomspace(1, 1000, 19).round() * 20)
 """The steps after which the plot's policies are scored, on episodes of 20 steps."""
@@ -33,7 +35,8 @@ def learn(trial, plotted, going):
     returns, curve = [], []
     while going(returns):
         returns += trial.advance().episodes.get("return", [])
-        if plotted and len(curve) < len(MARKS) and trial.steps >= MARKS[len(curve)]:
+        due = len(curve) < len(MARKS) and trial.steps >= MARKS[len(curve)]
+        if plotted and (due or not going(returns)):
             curve.append((trial.steps, np.mean(trial.score()["error"])))
     return {"returns": returns, "curve": curve}
 
@@ -49,8 +52,10 @@ def run(agent, column, seed, episodes):
         return learn(trial, joints == 3, lambda returns: len(returns) < episodes)
     if agent == "SAC":
         keys |= {"algorithm": SAC, "envs": 1, "policy.hidden": [64, 64], "stop.steps": SAC_STEPS}
+        # The tip alone leaves a joint unknown, and PILCO sees two earlier steps' actions.
+        keys |= {"policy.history": 3 if motion == "incremental" else 1}
     elif motion == "unconstrained":
-        keys |= {"algorithm.past": 0}
+        keys |= UNCONSTRAINED
     trial = Trial("arm-pilco", keys)
     return learn(trial, True, lambda _: trial.steps < trial.experiment.stop.steps)
 
