@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import pi
 from pathlib import Path
 
@@ -18,11 +19,14 @@ AXES = ("x", "y", "z")
 KINDS = {kind: kind for kind in ("command", "position", "velocity", "tip")}
 KINDS |= {"cmd": "command", "target": "command", "goal": "command"}
 KINDS |= {"pos": "position", "vel": "velocity"}
-UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "m": 1.0, "cm": 1e-2, "mm": 1e-3}
-UNITS |= {"rad": 1.0, "deg": pi / 180, "\N{DEGREE SIGN}": pi / 180}
+TIMES = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
+UNITS = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "rad": 1.0}
+UNITS |= dict.fromkeys(("deg", "degrees", "\N{DEGREE SIGN}"), pi / 180)
 LONGEST_GAP = 0.5
 """A longer silence, in seconds, splits a log in two."""
-MAX_BYTES = 2**30
+MAX_BYTES, MAX_HEADING = 2**30, 200
+MAX_PREAMBLE = 200
+"""The header is among this many first rows."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,11 @@ class Motion:
 def read_motions(path: Path) -> list[Motion]:
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return _from_csv(path)
-    recording = load_recording(path)
+    try:
+        recording = load_recording(path)
+    except UserError as error:
+        table = path.is_file() and path.suffix != ".jsonl"
+        raise UserError(f"{error}{'. If it is a table, save it as .csv' * table}") from None
     joints, motions = recording.about.get("joints"), []
     for episode in recording.episodes:
         columns = {kind: values[:, 0].T for kind, values in episode.readings.items()}
@@ -73,9 +81,13 @@ def read_motions(path: Path) -> list[Motion]:
 
 def _heading(text: str) -> tuple[str, str, str]:
     """What a column holds, of which joint or axis, and in which unit."""
-    name, unit = re.fullmatch(r"(.*?)\s*(?:[(\[](.*)[)\]])?", text.strip(), re.S).groups("")  # type: ignore[union-attr]
-    if name.lower() in ("time", "t", "timestamp"):
-        return "time", "", unit
+    if len(text) > MAX_HEADING:
+        return "", text, ""
+    parts = re.fullmatch(r"(.*?)\s*(?:[(\[](.*)[)\]]|_(deg|rad|mm))?", text.strip(), re.S | re.I)
+    assert parts
+    name, unit = parts[1], parts[2] or parts[3] or ""
+    if found := re.fullmatch(rf"(?:time|t|timestamp)(?:[_/ ]({'|'.join(TIMES)}))?", name.lower()):
+        return "time", "", found[1] or unit
     for pattern in (
         r"(?P<kind>[a-z]+)[\s._/:-]+(?P<of>.+)",
         r"(?P<of>.+)[\s._/:-]+(?P<kind>[a-z]+)",
@@ -99,7 +111,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]], str]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
             rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
-            for _, header in rows:
+            for _, header in islice(rows, MAX_PREAMBLE):
                 if {"time", "command"} <= {_heading(cell)[0] for cell in header}:
                     return header, [x for x in rows if x[1] != header], delimiter
         except csv.Error as error:
@@ -110,9 +122,10 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]], str]:
 def _column(
     rows: Sequence[tuple[int, list[str]]], index: int, heading: str, delimiter: str
 ) -> Array:
-    unit = _heading(heading)[2].lower().removesuffix("/s").replace(" ", "") or "s"
-    if unit not in UNITS:
-        raise UserError(f"column '{heading}': the unit should be one of {', '.join(UNITS)}")
+    kind, _, unit = _heading(heading)
+    units = TIMES if kind == "time" else UNITS
+    if (unit := unit.lower().replace(" ", "").removesuffix("/s")) and unit not in units:
+        raise UserError(f"column '{heading}': the unit should be one of {', '.join(units)}")
     values = np.full(len(rows), np.nan)
     for at, (line, row) in enumerate(rows):
         cell = row[index].strip() if index < len(row) else ""
@@ -120,7 +133,21 @@ def _column(
             values[at] = float((cell if delimiter == "," else cell.replace(",", ".")) or "nan")
         except ValueError:
             raise UserError(f"line {line}, column '{heading}': '{cell}' is no number") from None
-    return np.asarray(values * UNITS[unit])
+    return np.asarray(values * units.get(unit, 1.0))
+
+
+def _require_one_mark(rows: Sequence[tuple[int, list[str]]], columns: Sequence[int]) -> None:
+    """Where numbers have both points and commas, one of them groups thousands."""
+
+    def first(mark: str) -> str | None:
+        cells = ((line, row[at]) for line, row in rows for at in columns if at < len(row))
+        return next((f"'{cell}' in line {line}" for line, cell in cells if mark in cell), None)
+
+    if (comma := first(",")) and (point := first(".")):
+        raise UserError(
+            f"it has both {point} and {comma}: save it with one decimal mark and no thousands "
+            "separators"
+        )
 
 
 def _from_csv(path: Path) -> list[Motion]:
@@ -132,6 +159,8 @@ def _from_csv(path: Path) -> list[Motion]:
         for line, row in rows:
             if any(map(str.strip, row[len(header) :])):
                 raise UserError(f"line {line} has more cells than the header")
+        if delimiter != ",":
+            _require_one_mark(rows, [at for at, cell in enumerate(header) if _heading(cell)[0]])
         for index, heading in enumerate(header):
             kind, name, _ = _heading(heading)
             if kind and (name := name.lower() if kind == "tip" else name) in found.get(kind, {}):

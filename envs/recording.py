@@ -114,7 +114,7 @@ def load_recording(path: str | Path, skip: int = 0) -> Recording:
         return Recording(about, [_episode(rows, about["robot"]) for rows in episodes])
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not a sound recording: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """The schema of a robot file. Angles are in radians, lengths in metres and pressures in pascals."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -200,7 +201,8 @@ def read_robot_file(path: str | Path) -> RobotFile:
 
     def beside(name: str) -> str:
         # Not `resolve`: a link such as /dev/serial/by-id/... has to stay a link.
-        return str(path.resolve().parent / Path(name).expanduser())
+        # `Path.expanduser` would raise at a slip such as ~robots/arm.urdf.
+        return str(path.resolve().parent / os.path.expanduser(name))  # noqa: PTH111
 
     file.directory = beside(file.directory)
     if file.port != EMULATED:

@@ -127,6 +127,7 @@ def test_a_run_can_only_tighten_limits():
         (f"{AIR}}}\nsensors: {{force: {{port: x}}}}", "need an arm with a URDF"),
         ("model: tendon\njoints: {a: 1}", "needs `spool_radius`"),
         ("model: dynamixel", "needs `urdf`"),
+        ("model: so101\nurdf: ~robots/a.urdf", "cannot read.*~robots"),
         ("model: dynamixel\nurdf: no.urdf\njoints: {a: 1}", "cannot read.*no.urdf"),
     ],
 )

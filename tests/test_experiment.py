@@ -79,11 +79,22 @@ def test_a_mistake_is_named_and_nothing_is_written(tmp_path, overrides, message)
         ("algorithm: ppo", "env: this is required"),
         ("env: !!python/object/apply:os.getcwd []", "line 1"),
         ("a: " + "[" * 5000, "nested too deeply"),
+        ("? [[a], b]\n: 2", "line 1: a key should be a name"),
+        (CLEAN + "env_args: {seconds: 1,5}", "line 8: a number has a comma"),
+        (CLEAN + "# Gr\udcf6\udcdfe", "not UTF-8"),
+        (CLEAN + "---\n", "line 8: `---` begins a second document"),
+        (CLEAN.replace("env: ", "env:\u00a0"), "line 2: .*no-break spaces"),
+        (CLEAN + "eval:\n\u00a0 every: 1", r"unknown key '\\xa0 every'"),
+        (
+            "a0: &a0 {x: 1}\n"
+            + "".join(f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i}, ' * 9}]}}\n" for i in range(12)),
+            "more than 100,000 values",
+        ),
     ],
-    ids=range(8),
+    ids=range(15),
 )
 def test_a_broken_file_names_the_cause(tmp_path, text, message):
-    (tmp_path / "a.yaml").write_text(text)
+    (tmp_path / "a.yaml").write_text(text, "utf-8", "surrogateescape")
     with pytest.raises(UserError, match=message):
         load_experiment("a.yaml")
 

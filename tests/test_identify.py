@@ -116,6 +116,7 @@ CLEAN = "time,command.a,position.a\n0,0.5,0\n0.1,0.5,0.25\n0.2,1,0.5\n"
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Bench test 3\n\nTime;A_cmd;A_pos;note\n0;0,5;0;go\n;;;\n0,1;0,5;0,25\n0,2;1;0,5;\n",
         't [ms]\t"goal a"\tposition/a (mm)\n0\t.5\t0\n100\t\t\n200\t1\t500\n',
+        "time_ms,cmd_a_rad,pos_a_mm\n0,0.5,0\n100,0.5,250\n200,1,500\n",
         "time, command.a, position.a,\n0, 0.5, 0,\n0.1, 5e-1, nan,\n0.2, 1, 0.5,\n\n",
     ],
 )
@@ -132,6 +133,9 @@ def test_csv_files_as_people_save_them(text, tmp_path):
     [
         ("a,b\n1,2\n", "needs a header row"),
         ("time,command.a\n", "no rows"),
+        pytest.param("(" * 20_000 + "\n0,1" * 10**6, "needs a header row", id="huge"),
+        ("time (ms);command.a\n1.000;0,5\n1.020;1\n", "both '1.000' in line 2 and '0,5'"),
+        (CLEAN.replace("position.a", "pos.a (ms)"), "the unit should be one of m, "),
         (CLEAN + "0.3,x,1\n", "line 5, column 'command.a': 'x' is no number"),
         (CLEAN + "0.2,1,1\n", "line 5: the time should rise"),
         (CLEAN + "0,3,1,0,5\n", "line 5 has more cells"),
@@ -171,3 +175,14 @@ def test_the_stand_in_differs_from_the_simulator_and_between_seeds():
     assert bodies[1].parameters == {}
     assert np.array_equal(tips[1], tips[2])
     assert all(0.003 < np.linalg.norm(tips[1] - other) < 0.06 for other in (tips[0], tips[3]))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("a.xlsx", "PK\n", r"save it as \.csv"), ("a.jsonl", "[" * 10**5 + "\n", "not a sound")],
+    ids=range(2),
+)
+def test_other_files_are_not_taken_for_recordings(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_motions(tmp_path / name)

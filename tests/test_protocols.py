@@ -250,6 +250,7 @@ def test_a_lerobot_file_is_found_by_id_checked_and_applied(tmp_path, monkeypatch
     for text, message in (
         ('{"motor_names": []}', "before June 2025"),
         ("{", "not JSON"),
+        ("[" * 10**5, "not JSON"),
         ("[]", "mine"),
     ):
         path.write_text(text)

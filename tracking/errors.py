@@ -22,9 +22,13 @@ class BusyError(UserError):
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that does not exist, pointing to the nearest one that does."""
-    by_lower = {option.lower(): option for option in valid}
+    # `repr` shows characters that pass for spaces.
+    by_lower, subject = (
+        {option.lower(): option for option in valid},
+        f"unknown {kind} {name!r:.200}",
+    )
     if not by_lower:
-        return UserError(f"unknown {kind} '{name}': there are none to choose from")
+        return UserError(f"{subject}: there are none to choose from")
     nearest = by_lower[difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0)[0]]
     listing = f" (valid: {', '.join(by_lower.values())})" if 1 < len(by_lower) <= 30 else ""
-    return UserError(f"unknown {kind} '{name}': the nearest valid one is '{nearest}'{listing}")
+    return UserError(f"{subject}: the nearest valid one is '{nearest}'{listing}")

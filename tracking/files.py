@@ -10,7 +10,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
+from ruamel.yaml.reader import ReaderError
 
 from .errors import StorageError, UserError
 
@@ -19,18 +21,42 @@ MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**18, 32, 100_000
 """Of a YAML file. Values count once for each alias that repeats them."""
 
 
-def _within_limits(data: Any) -> Any:
-    level, values = [data], 0
+def _inspect(root: Node) -> None:
+    """Apply the limits before aliases and merges are written out, which can take for ever."""
+    level, values = [root], 0
     for _ in range(MAX_DEPTH + 1):
-        blocks = [
-            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)
-        ]
-        if not blocks:
-            return data
-        if (values := values + sum(map(len, blocks))) > MAX_VALUES:
+        if not (blocks := [node for node in level if isinstance(node, CollectionNode)]):
+            return
+        if (values := values + sum(len(block.value) for block in blocks)) > MAX_VALUES:
             raise ValueError(f"more than {MAX_VALUES:,} values, once aliases are written out")
-        level = [value for block in blocks for value in block]
+        level = [value for block in blocks for value in _values(block)]
     raise RecursionError
+
+
+def _values(block: CollectionNode) -> Iterator[Node]:
+    if not isinstance(block, MappingNode):
+        yield from block.value
+        return
+    for key, value in block.value:
+        if isinstance(key, CollectionNode):
+            raise MarkedYAMLError(problem="a key should be a name", problem_mark=key.start_mark)
+        # This is what remains of `{lr: 1,5}`.
+        if block.flow_style and key.value[:1].isdigit() and value.value == "":
+            problem = "a number has a comma: write it like 0.75 or 1000000"
+            raise MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        yield value
+
+
+def _explain(error: YAMLError, text: str | bytes) -> str:
+    if isinstance(error, ReaderError) and error.encoding != "unicode":
+        return "it is not UTF-8 text: save it as UTF-8"
+    problem = getattr(error, "problem", None) or " ".join(str(error).split())
+    if isinstance(error, DuplicateKeyError):
+        return problem.replace("found duplicate key", "repeated key")
+    if "\N{NO-BREAK SPACE}".encode() in os.fsencode(text):
+        problem += " (the text has no-break spaces: replace them with plain ones)"
+    problem = problem.replace("but found another document", "`---` begins a second document")
+    return problem.replace("character '\\t'", "a tab (indent with spaces)")
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -40,16 +66,15 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     reader = YAML(typ="safe", pure=True)
     reader.max_depth = MAX_DEPTH + 1
     try:
-        return _within_limits(reader.load(text))
+        if (root := reader.compose(text)) is None:
+            return None
+        _inspect(root)
+        return reader.constructor.construct_document(root)
     except (MaxDepthExceededError, RecursionError):
         raise UserError(f"{source}: nested too deeply (the limit is {MAX_DEPTH} levels)") from None
     except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or " ".join(str(error).split())
-        if isinstance(error, DuplicateKeyError):
-            problem = problem.replace("found duplicate key", "repeated key")
-        problem = problem.replace("character '\\t'", "a tab (indent with spaces)")
-        raise UserError(f"{source}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise UserError(f"{source}{line}: {_explain(error, text)}") from None
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None
 

@@ -31,12 +31,14 @@ def read_calibration(name: str) -> dict[str, Motor]:
                 "the servos: calibrate again with a current LeRobot"
             )
         return RootModel[dict[str, Motor]].model_validate(data).root
+    except UserError:
+        raise
     except OSError as error:
         raise UserError(f"calibration.lerobot: cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise UserError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not JSON: {error}") from None
 
 
