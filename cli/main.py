@@ -186,6 +186,8 @@ def main() -> None:
     logger = logging.getLogger("rollyard")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    # On a full disk, each line of W&B's own log would print a traceback.
+    logging.raiseExceptions = False
     try:
         app(prog_name="rollyard")
     except SystemExit as ending:

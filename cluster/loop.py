@@ -15,7 +15,7 @@ from ..algorithms.learner import Learner
 from ..algorithms.registry import restore_policy
 from ..algorithms.stored import StoredPolicy
 from ..envs.fragment import Fragment
-from ..tracking.checkpoints import read_state, write_state
+from ..tracking.checkpoints import write_state
 from ..tracking.errors import TrainingError
 from ..tracking.run import Row, Run
 from ..tracking.statistics import means
@@ -268,15 +268,17 @@ class Training:
         write_state(self.run.checkpoints.best, state | {"conditions": self._conditions()})
 
     def _recall_best(self) -> None:
-        if self.run.checkpoints.best.exists():
-            state = read_state(self.run.checkpoints.best)
+        if not self.run.checkpoints.best.exists():
+            return
+        state = self.run.checkpoints.best_if_whole()
+        if state and state["conditions"] == self._conditions():
             self.best = state["evaluation"]
-            if state["conditions"] != self._conditions():
-                self.best, self.counters.evaluation = None, {}
-                # Robots' time is not spent on scoring an old policy again.
-                if self.experiment.envs:
-                    policy = restore_policy(state["policy"], Path(self.experiment.directory))
-                    self._keep_as_best(policy, state["evaluation"] | self._score(policy))
+            return
+        self.best, self.counters.evaluation = None, {}
+        # Robots' time is not spent on scoring an old policy again.
+        if state and self.experiment.envs:
+            policy = restore_policy(state["policy"], Path(self.experiment.directory))
+            self._keep_as_best(policy, state["evaluation"] | self._score(policy))
 
     def save(self) -> None:
         with self._interrupts.held():

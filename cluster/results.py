@@ -28,7 +28,10 @@ def _checkpoint(run: Run, which: Which) -> dict[str, Any]:
     if which not in ("best", "last"):
         raise UserError(f"checkpoint: should be best or last (got {which!r})")
     if which == "best" and run.checkpoints.best.exists():
-        return read_state(run.checkpoints.best)
+        try:
+            return read_state(run.checkpoints.best)
+        except UserError as error:
+            raise UserError(f"{error}: add `--checkpoint last`, or resume the run") from None
     if (state := run.checkpoints.last(("policy",))) is None:
         raise UserError(f"{run.path} has no checkpoint yet")
     return state

@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shutil
 import threading
 import time
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tracking.errors import TrainingError, UserError
+from ..tracking.errors import StorageError, UserError
 from .fragment import Fragment
 
 FORMAT = 1
@@ -47,9 +48,12 @@ class Journal:
         self._writer.start()
 
     def append(self, lines: bytes) -> None:
-        if self._failure:
-            raise TrainingError(f"cannot write {self.path}: {self._failure}")
+        self._require_written()
         self._lines.put(lines)
+
+    def _require_written(self) -> None:
+        if self._failure:
+            raise StorageError(f"cannot write {self.path}: {self._failure}")
 
     def _write(self) -> None:
         synced = time.monotonic()
@@ -68,6 +72,11 @@ class Journal:
     def close(self) -> None:
         self._lines.put(None)
         self._writer.join()
+
+    def complete(self) -> None:
+        """Close, and raise unless every line is on the disk."""
+        self.close()
+        self._require_written()
 
 
 @dataclass(frozen=True)
@@ -125,13 +134,24 @@ def save_recording(recording: Recording, path: str | Path) -> None:
         raise UserError(f"{path} already exists")
     if not recording.episodes:
         raise UserError("the recording has no steps")
-    if path.suffix != ".jsonl":
-        return _save_minari(recording, path)
+    try:
+        (_save_lines if path.suffix == ".jsonl" else _save_minari)(recording, path)
+    except (OSError, StorageError) as error:
+        # Half a recording would pass for a whole one.
+        shutil.rmtree(path, ignore_errors=True)
+        if path.is_file():
+            path.unlink()
+        if isinstance(error, OSError):
+            raise StorageError(f"cannot write {path}: {error.strerror or error}") from None
+        raise
+
+
+def _save_lines(recording: Recording, path: Path) -> None:
     journal = Journal(path, recording.about)
     for episode in recording.episodes:
         for at in range(episode.steps):
             journal.append(step_line(episode.part(at, at + 1)))
-    return journal.close()
+    journal.complete()
 
 
 def _minari() -> Any:

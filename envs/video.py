@@ -1,6 +1,7 @@
 """Videos of an environment, with no display."""
 
 import os
+import subprocess
 from pathlib import Path
 from unittest.mock import patch
 
@@ -36,18 +37,15 @@ class Recorder:
             raise UserError(f"cannot draw the environment: {error!r}.{hint}") from None
 
     def write(self, path: Path) -> None:
-        from imageio_ffmpeg import write_frames
+        """imageio's own writer would not tell that the end of the file was lost."""
+        from imageio_ffmpeg import get_ffmpeg_exe
 
         height, width, _ = self._frames[0].shape
-        options = ["-f", "mp4", "-preset", "veryfast"]
-        writer = write_frames(
-            str(path),
-            (width, height),
-            fps=self._rate,
-            ffmpeg_log_level="error",
-            output_params=options,
-        )
-        writer.send(None)
-        for frame in self._frames:
-            writer.send(frame.tobytes())
-        writer.close()
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self._rate:.2f} -i -"
+        coding = "-vcodec libx264 -pix_fmt yuv420p -crf 25 -preset veryfast -f mp4"
+        options = f"-y -v error {source} -vf pad=ceil(iw/2)*2:ceil(ih/2)*2 {coding}".split()
+        pixels = b"".join(frame.tobytes() for frame in self._frames)
+        done = subprocess.run([get_ffmpeg_exe(), *options, path], input=pixels, capture_output=True)
+        if done.returncode:
+            first = done.stderr.decode(errors="replace").partition("\n")[0]
+            raise OSError(first.rpartition(": ")[2] or f"ffmpeg ended with {done.returncode}")

@@ -52,6 +52,8 @@ def play(rollout: RobotRollout, policy: Policy, episodes: int) -> dict[str, Any]
             for name, values in step.episodes.items() if step else ():
                 figures[name] += values
         rollout.pause()
+    if rollout.journal:
+        rollout.journal.complete()
     recording = {"recording": rollout.journal.path} if rollout.journal else {}
     return summarize(figures) | {"steps": rollout.steps} | rollout.counts() | recording
 

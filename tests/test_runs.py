@@ -1,11 +1,14 @@
 """Whole runs in this process, without Ray: the run folder, resume, export and faults."""
 
+import base64
 import hashlib
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import gymnasium
 import numpy as np
@@ -128,6 +131,22 @@ def test_resume_passes_over_a_cut_off_checkpoint_and_metrics_row(run, caplog):
     assert "damaged or cut off" in caplog.text
     assert [row["env_steps"] for row in rows(run)] == list(range(256, 4609, 256))
     assert load_experiment(run / "experiment.yaml").algorithm.lr == 1e-4
+
+
+def test_a_cut_off_best_checkpoint_is_named_and_resume_replaces_it(run, caplog):
+    (run / "checkpoints/best.safetensors").write_bytes(b"cut")
+    with pytest.raises(UserError, match=r"best\.safetensors is damaged.*--checkpoint last"):
+        evaluate(run)
+    assert resume(run).best["env_steps"] == 4096 and "damaged or cut off" in caplog.text
+    assert evaluate(run)["return_mean"] == evaluate(run, checkpoint="last")["return_mean"]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_names_in_any_script_are_text_in_the_plots(run):
+    names = ["_first <b>", "\u5b9f\u9a13"]
+    page = report(*(shutil.copytree(run, name) for name in names)).read_text()
+    plot = ElementTree.fromstring(base64.b64decode(re.findall(r"base64,([^\"]+)", page)[0]))
+    assert set(names) <= set(plot.itertext())
 
 
 def test_the_best_checkpoint_is_scored_again_when_the_conditions_change(run):

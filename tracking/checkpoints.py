@@ -92,6 +92,14 @@ class Checkpoints:
                 log.warning("%s; using the one before it", error)
         return None
 
+    def best_if_whole(self) -> dict[str, Any] | None:
+        """For training, which can find another."""
+        try:
+            return read_state(self.best)
+        except UserError as error:
+            log.warning("%s; the next evaluation takes its place", error)
+            return None
+
     def remove_unfinished(self) -> None:
         # safetensors writes through a hidden temporary file of its own.
         for path in (*self.folder.glob(f"*{PARTIAL}"), *self.folder.glob(".tmp*")):

@@ -23,10 +23,8 @@ class BusyError(UserError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """The error for a name that does not exist, pointing to the nearest one that does."""
     # `repr` shows characters that pass for spaces.
-    by_lower, subject = (
-        {option.lower(): option for option in valid},
-        f"unknown {kind} {name!r:.200}",
-    )
+    subject = f"unknown {kind} {name!r:.200}"
+    by_lower = {option.lower(): option for option in valid}
     if not by_lower:
         return UserError(f"{subject}: there are none to choose from")
     nearest = by_lower[difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0)[0]]

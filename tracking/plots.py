@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ WIDTH = 11
 CLOCKS = {"env_steps": "environment steps", "updates": "updates"}
 STYLE: Any = {
     "text.parse_math": False,  # labels are users' text
+    "svg.fonttype": "none",  # the browser has fonts for every script
     "axes.formatter.use_mathtext": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -33,7 +35,9 @@ STYLE: Any = {
 
 def svg(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="svg")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="svg")
     return base64.b64encode(image.getvalue()).decode()
 
 
