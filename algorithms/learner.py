@@ -26,6 +26,8 @@ class Request:
     """With whole episodes: each one's seed, if they should not be random."""
     version: int = 0
     ranges: Ranges | None = None
+    salt: int = 0
+    """With `seeds`: another value gives the same starts and parameters, but other sensor noise."""
 
     def share(self, envs: slice) -> "Request":
         seeds = None if self.seeds is None else self.seeds[envs]

@@ -49,7 +49,7 @@ class Rollout:
         request = request.share(slice(self._first_env, self._first_env + self.env.num_envs))
         env, policy, whole = self.env, request.policy, request.steps is None
         running = np.arange(len(request.seeds)) if request.seeds is not None else self._all
-        env.randomizer.ranges = request.ranges
+        env.randomizer.ranges, env.streams.salt = request.ranges, request.salt
         # Nothing that an emulator knows may pass for privileged values.
         secrets = getattr(policy, "secrets", None) if self._source == SIMULATED else None
         fresh, self._secrets = whole or self._obs is None or secrets != self._secrets, secrets

@@ -16,7 +16,7 @@ class Streams:
     """
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size, self.salt = size, 0
         root = np.random.default_rng()
         self.episodes, self.parameters, self.noise = (root.spawn(size) for _ in range(3))
         self._normals: list[Normals] = []
@@ -27,6 +27,8 @@ class Streams:
                 # The generator that Gymnasium would make, which gives the same start states.
                 self.episodes[index] = np.random.default_rng(seed)
                 self.parameters[index], self.noise[index] = self.episodes[index].spawn(2)
+                if self.salt:
+                    self.noise[index] = np.random.default_rng((seed, self.salt))
                 for normals in self._normals:
                     normals.used[index] = BLOCK
 

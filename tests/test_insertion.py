@@ -78,6 +78,17 @@ def test_pearl_adapts_to_a_task_that_only_past_trials_reveal():
         learn(adapt | {"prior": {}}, 1)
 
 
+def test_a_pearl_task_comes_back_with_other_noise():
+    learner, rollout = build(peg(PEARL, envs=2, env_args={"engine": "exact", "seconds": 0.3}))
+    firsts, holes = [], []
+    for _ in range(2):
+        fragment = rollout.run(learner.request())
+        learner.update([fragment], 0.0)
+        firsts.append(fragment.obs[0])
+        holes.append(rollout.env.body.read()["hole"])
+    assert (holes[0] == holes[1]).all() and (firsts[0] != firsts[1]).any(axis=1).all()
+
+
 def linear_plant(steps=6):
     jacobian = np.tile([[1, 0.1, 0], [0, 1, 0.1]], (steps, 1, 1))
     hessian = np.tile(np.diag([1, 0.1, 0.01]), (steps + 1, 1, 1))

@@ -18,7 +18,7 @@ from ..network import Network, PolicySettings
 from ..off_policy.core import Batch
 from ..off_policy.sac import Sac
 from ..parameters import Parameters
-from ..policy import NetworkPolicy
+from ..policy import NORMALIZED_LIMIT, NetworkPolicy
 from ..tape import taped
 from .settings import AdaptSettings, PearlSettings
 
@@ -86,7 +86,8 @@ class Pearl(Sac):
         size, scaling = self.actor.observations.size, self.normalizer.weights()
         rows = rows.copy()
         for frame in (rows[..., :size], rows[..., size : 2 * size]):
-            frame[:] = ((frame - scaling["obs.mean"]) * scaling["obs.scale"]).clip(-10, 10)
+            scaled = (frame - scaling["obs.mean"]) * scaling["obs.scale"]
+            frame[:] = scaled.clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
         output = taped(
             self.encoder, self.encoder_parameters.weights, self.tensor(rows).flatten(0, 1)
         )
@@ -129,7 +130,8 @@ class Pearl(Sac):
             self.given(np.where(draw < self.settings.naive_share, guesses, codes))
         )
         seeds = np.random.default_rng(setup.seed).integers(2**31, 2**32, setup.envs)
-        return Request(policy, None, seeds.tolist(), self.updates)
+        # Noise that came back with a task would give it away.
+        return Request(policy, None, seeds.tolist(), self.updates, salt=1 + self.steps)
 
     def remember(self, fragment: Fragment, task: int | None = None) -> None:
         size = self.actor.observations.size
