@@ -68,14 +68,15 @@ class _Assembly:
     """Works inwards: each step notes a wrapper, and changes `setup` to what lies inside it."""
 
     def __init__(self, experiment: Experiment, setup: Setup, trial: bool = False) -> None:
-        """A `trial` is only checked, so one demonstration does for it."""
+        """A `trial` is only checked, so one demonstration does, unless a base is fitted to them."""
         self.experiment, self.setup, self._env = experiment, setup, setup.env
         self._prior, self._algorithm = experiment.prior, experiment.algorithm
         self._directory = Path(experiment.directory)
         self._wrappers: list[Callable[[Learner], Learner]] = []
         self._secret_names: list[str] | None = None
         self._fronts: list[Fronted] = []
-        self._gather(min(self._prior.episodes, 1) if trial else self._prior.episodes)
+        episodes = self._prior.episodes
+        self._gather(min(episodes, 1) if trial and not self._prior.base else episodes)
         self._oppose()
         self._adapt()
         secrets = self._secrets()
