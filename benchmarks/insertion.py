@@ -36,16 +36,20 @@ ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(Bull
 METHODS = ["spiral", "sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
 CEILING, MILESTONE = 0.98, 0.9
 BATCH, HOLES = 10, 10
+SECONDS = 20
+"""The time limit of every score. Some presets train on shorter episodes."""
 
 
 def threshold(engine, square, clearance, case):
-    """The share of Whitney's moment at which jamming begins, to 0.0125, and the penetration."""
-    low, high, deepest = 0.7, 1.1, 0.0
-    for _ in range(4):
+    """The share of Whitney's moment at which jamming begins, to 0.01, and the penetration."""
+    low, high, deepest = 0.6, 1.2, 0.0
+    for _ in range(5):
         middle = (low + high) / 2
         (stuck,), depth = checks.jamming(engine, square, clearance, case, np.array([middle]))
         low, high, deepest = *((low, middle) if stuck else (middle, high)), max(deepest, depth)
-    return "none" if low == 0.7 or high == 1.1 else f"{(low + high) / 2:.2f}", deepest
+    found = "none" if low == 0.6 or high == 1.2 else f"{(low + high) / 2:.2f}"
+    expected = checks.tilted_whitney(*case, clearance) / checks.whitney(*case)
+    return f"{found} ({expected:.2f})", deepest
 
 
 def physics(options):
@@ -139,7 +143,7 @@ def figures(episodes):
 
 def conditions(run, options):
     pinned = load_experiment(run / "experiment.yaml").pinned_evaluation()
-    return pinned["env_args"] | {"engine": options.engine}
+    return pinned["env_args"] | {"engine": options.engine, "seconds": SECONDS}
 
 
 def scored(run, options, episodes, checkpoint="best"):
@@ -175,8 +179,10 @@ def trained(preset, overrides, options, ceiling):
             raise Enough
 
     if not record.exists():
+        judged = load_experiment(preset, overrides).env_args | {"seconds": SECONDS}
+        keys = [*ALONE, f"seed={options.seed}", f"eval.env_args={json.dumps(judged)}", *overrides]
         with suppress(Enough):
-            train(preset, [*ALONE, f"seed={options.seed}", *overrides], out=run, on_progress=watch)
+            train(preset, keys, out=run, on_progress=watch)
         record.write_text(json.dumps(result | {"Samples to 90%": result.get("Samples to 90%")}))
     return run, {"Preset": preset} | json.loads(record.read_text())
 
@@ -197,8 +203,7 @@ def methods(options):
         run, row = trained(preset, [*own, "eval.episodes=100", *overrides], options, CEILING)
         row |= scored(run, options, 200)
         early = options.out / f"{preset}-at-90"
-        if options.milestones:
-            row["Success then"] = early.exists() and scored(early, options, 200)["Success"]
+        row["Success then"] = scored(early, options, 200).get("Success") if early.exists() else None
         rows.append(row)
         note(row)
     return rows
@@ -210,7 +215,8 @@ def adapt(options):
     for hole in range(options.first, options.first + HOLES):
         keys = [f"prior.start={meta}", f"env_args.hole={hole}", f"env_args.engine={options.engine}"]
         run = options.out / f"adapt-{hole}"
-        train("peg-adapt", [*ALONE, *keys, *options.words[1:], "eval.episodes=1"], out=run)
+        if not run.exists():
+            train("peg-adapt", [*ALONE, *keys, *options.words[1:], "eval.episodes=1"], out=run)
         for parts, source in zip(played.values(), (meta, run), strict=True):
             seeds = range(20 * hole, 20 * hole + 20)
             parts.append(play(load_policy(source, "last"), conditions(run, options), seeds))
@@ -229,7 +235,6 @@ if __name__ == "__main__":
     parser.add_argument("--generations", type=int, default=25)
     parser.add_argument("--episodes", type=int, help="to score; 0 only trains")
     parser.add_argument("--first", type=int, default=0, help="the first scored episode's seed")
-    parser.add_argument("--milestones", action="store_true", help="score the policies at 90%% too")
     parser.add_argument("--cap", type=float, default=600, help="seconds of training")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="where to keep the runs")

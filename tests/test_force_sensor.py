@@ -138,6 +138,11 @@ def test_the_peg_task_runs_on_an_arm_and_feels_the_plate():
         )
         assert beside["force"][-5:, 0, 2].min() > 3 and beside["pose"][-1, 0, 0] > 0.002
 
+        # A task's limit below the guard's ends the episode, and leaves the arm armed.
+        gentle = EnvRecipe(PEG.name, {"seconds": 3, "force_limit": 2})
+        scores = run_policy(Push(6), gentle, rig.name)
+        assert scores["return_mean"] < -1.5 and scores["length_mean"] < 30 and rig.status()["armed"]
+
         keys = {"env_args": {"seconds": 1}, "algorithm": {"name": "spiral"}, "envs": 1}
         data = experiment(PEG.name, robot_limits={"force": 0.01}, **keys)
         folder = train(data | {"eval": {"video": False, "episodes": 1}}, out="run").run

@@ -39,11 +39,18 @@ def test_pybullet_in_metres_has_a_hidden_chamfer():
 
 @pytest.mark.parametrize(("engine", "square", "clearance"), SCENES)
 def test_jamming_begins_at_whitney_s_moment(engine, square, clearance):
-    assert checks.whitney(0.004, 0.2, 0) == pytest.approx(0.01)
-    shares = np.array([0.8, 1.05])
-    stuck, deepest = checks.jamming(engine, square, clearance, (0.006, 0.3, 0.5), shares)
-    assert stuck.tolist() == [False, True]
+    case = 0.006, 0.3, 0.5
+    expected = checks.tilted_whitney(*case, clearance) / checks.whitney(*case)
+    shares = expected * np.array([0.95, 1.05, 1.2])
+    stuck, deepest = checks.jamming(engine, square, clearance, case, shares)
+    assert stuck.tolist() == [False, True, True]
     assert deepest < clearance / 4
+
+
+def test_whitney_s_moment_is_the_balance_without_tilt():
+    assert checks.whitney(0.004, 0.2, 0) == pytest.approx(0.01)
+    case = 0.006, 0.3, 0.5
+    assert checks.tilted_whitney(*case, 0) == pytest.approx(checks.whitney(*case))
 
 
 @pytest.mark.parametrize("square", [False, True])
@@ -95,6 +102,22 @@ def test_pushing_straight_down_succeeds_only_over_the_hole(sparse):
             total += reward[0]
         assert (info["success"][0], info["peak_force"][0] > 30) == (success, not success)
         assert total == success if sparse else (total > 1.9 if success else total < -1.8)
+
+
+def test_the_force_limit_is_a_setting():
+    env, _ = make(hole=1, force_limit=8)
+    ended = [env.step(DOWN)[2][0] for _ in range(2)]
+    assert ended == [False, True] and 8 < env.body.read()["peak_force"][0, 0] < 30
+
+
+@pytest.mark.parametrize("engine", [ExactPeg, BulletPeg])
+def test_each_instance_has_its_own_clearance(engine):
+    with closing(engine(2, 0.1, False, 1e-4)) as body:
+        start = np.tile(np.eye(12)[0] * 5e-5 + np.eye(12)[2] * 5e-4, (2, 1))
+        body.set("clearance", np.arange(2), np.array([[2e-5], [2e-4]]))
+        body.reset(np.arange(2), start)
+        body.step(np.tile([5e-5, 0, -1e-3, 0, 0, 0, *STIFFNESS], (2, 1)))
+        assert (body.read()["pose"][:, 2] < -3e-4).tolist() == [False, True]
 
 
 def test_an_idle_episode_ends_after_20_seconds():

@@ -68,10 +68,9 @@ class Spiral(StoredPolicy):
         self._switch(state, pose[:, 2], force)
         searching, inserting = state[:, MODE] == SEARCH, state[:, MODE] == INSERT
 
-        step = force / steps.stiffness
-        step[:, :2] *= own.side_yield * inserting[:, None]
-        step[:, 3:] *= np.where(inserting, own.turn_yield, own.levelling)[:, None]
-        step[:, 2] -= np.where(inserting, own.push, own.press) / steps.stiffness[2]
+        down = np.where(inserting, own.push, own.press)
+        moments = np.where(inserting, own.turn_yield, own.levelling)
+        step = steps.pressing(force, down, own.side_yield * inserting, moments)
 
         before = self.point(state[:, PATH])
         state[:, PATH] += own.speed * steps.dt * searching

@@ -5,5 +5,5 @@ algorithm: {name: rlpd, lr: 1e-3, gamma: 0.95, tau: 0.02, batch: 128, n_step: 3,
 policy: {hidden: [64, 64], history: 2}
 prior: {expert: spiral, episodes: 40}
 envs: 16
-eval: {episodes: 50, every: 1000, env_args: {engine: exact, shape: square, sparse: true}}
+eval: {episodes: 50, every: 1000}
 stop: {steps: 1e5}

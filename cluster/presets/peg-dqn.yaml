@@ -4,5 +4,5 @@ env_args: {engine: exact, shape: square, actions: discrete, seconds: 8}
 algorithm: {name: dqn, gamma: 0.95, tau: 0.02, sequence: 4, update_ratio: 0.1, epsilon_steps: 30000, dueling: true, buffer: 500000, collect: 256}
 policy: {hidden: [64, 64], memory: lstm, memory_size: 20}
 envs: 64
-eval: {episodes: 50, every: 20000, env_args: {engine: exact, shape: square, actions: discrete}}
+eval: {episodes: 50, every: 20000}
 stop: {steps: 1e6}

@@ -4,5 +4,5 @@ env_args: {engine: exact, shape: square, seconds: 3}
 algorithm: {name: gps}
 policy: {hidden: [64, 64], history: 2, privileged: critic}
 envs: 120
-eval: {episodes: 50, every: 10000, env_args: {engine: exact, shape: square}}
+eval: {episodes: 50, every: 10000}
 stop: {updates: 100}

@@ -28,7 +28,8 @@ LONGEST, SHORTEST = INERTIA, 5e-5
 ALLOWED = 0.1
 """A substep that ends deeper in the plate than this share of the clearance is tried again."""
 EASY, HARD = (50, 1e-5), (1500, 3e-7)
-"""The solver's most sweeps, and the m/s at which it stops. It tries hard once the peg sinks in."""
+"""The solver's most sweeps, and the m/s at which it stops. It tries hard where the peg sinks into
+the plate, and inside the hole, where a jammed peg would creep."""
 LINKS = [1, 0, 2, 3, 4, 5]
 """Of each axis. A slide carries the later ones, so y comes first: it can then be held alone."""
 
@@ -51,7 +52,7 @@ class BulletPeg(Wrist):
         """`scale` is the scene's units per metre."""
         super().__init__(size, dt, square, clearance)
         self._scale, self._units = scale, np.repeat([scale, 1], 3)
-        self._clearance, self._half = clearance, RADIUS + clearance / 2
+        self._half = RADIUS + clearance / 2
         self._rates = np.zeros((size, 6))
         self._client: int = pb.connect(pb.DIRECT)
         self._world = {"physicsClientId": self._client}
@@ -65,7 +66,7 @@ class BulletPeg(Wrist):
         self._wrist = self._build_wrist(self._peg_shape())
 
     def _build_blocks(self, count: int) -> list[int]:
-        world, extents = self._world, np.array([WALL / 2, self._half + WALL, PLATE / 2])
+        world, extents = self._world, np.array([WALL / 2, RADIUS + WALL, PLATE / 2])
         box = pb.createCollisionShape(pb.GEOM_BOX, halfExtents=self._scale * extents, **world)
         blocks = [
             pb.createMultiBody(0, box, useMaximalCoordinates=1, **world) for _ in range(count)
@@ -130,6 +131,7 @@ class BulletPeg(Wrist):
         world, wrist = self._world, self._wrist
         self._lay([math.inf] * len(self._blocks))
         self._flipped = [False] * len(self._blocks)
+        self._half = RADIUS + self._values["clearance"][index, 0] / 2
         pb.performCollisionDetection(**world)
         turn = Rotation.from_rotvec(-self._hole[index, 3:])
         base = -self._scale * turn.apply(self._hole[index, :3])
@@ -168,29 +170,31 @@ class BulletPeg(Wrist):
         rates, force, peak = self._rates[index], self._force[index], 0.0
         bearings = np.arange(4) * math.pi / 2 if self.square else np.full(BLOCKS, math.inf)
         scene = self._hole[index], self.square, self._half, bearings, np.zeros(BLOCKS, int)
-        allowed, slope = ALLOWED * self._clearance, (end - start) / self.dt
+        clearance = self._values["clearance"][index, 0]
+        allowed, slope = ALLOWED * clearance, (end - start) / self.dt
         self._put(joints, rates)
         (gap, overlap), time, h = survey(joints, *scene), 0.0, LONGEST
-        hard = gap < -allowed / 2
+        refused = False
         while time < self.dt - 1e-9:
             may_refuse = h > SHORTEST
             h = (self.dt - time) / math.ceil((self.dt - time) / h - 1e-6)
             self._lay(bearings.tolist())
             pull = stiffness * (start + slope * (time + h) - joints) - damping * rates
+            hard = refused or gap < -allowed / 2 or overlap < 2 * allowed
             tried, next_rates = self._substep(pull, h, hard)
             next_gap, next_overlap = survey(tried.copy(), *scene)
             # A peg that slides over the plate must not jump across the place where it would fit.
             slide = h * math.hypot(next_rates[0], next_rates[1])
-            jumped = gap < allowed < overlap and slide > max(overlap, self._clearance)
+            jumped = gap < allowed < overlap and slide > max(overlap, clearance)
             if may_refuse and (jumped or next_gap < min(-allowed, gap)):
                 self._put(joints, rates)
-                h, hard = max(h / 2, SHORTEST), True
+                h, refused = max(h / 2, SHORTEST), True
                 continue
             contact = inertia * (next_rates - rates) / h - pull
             force -= math.expm1(-h / SENSOR_LAG) * (contact - force)
             peak = max(peak, math.hypot(*force[:3].tolist()))
             joints, rates, gap, overlap = tried, next_rates, next_gap, next_overlap
-            hard = gap < -allowed / 2
+            refused = False
             time, h = time + h, min(1.5 * h, LONGEST)
         self._rates[index], self._peak[index] = rates, peak
         return joints

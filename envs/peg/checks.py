@@ -79,6 +79,20 @@ def whitney(depth: float, friction: float, side: float) -> float:
     return RADIUS * (ratio - friction * (1 + ratio) * side)
 
 
+def tilted_whitney(depth: float, friction: float, side: float, clearance: float) -> float:
+    """The same balance without the small angles, for a peg that leans as far as it can."""
+    cos, sin, length = 1.0, 0.0, depth
+    for _ in range(20):
+        sin = (2 * RADIUS * (1 - cos) + clearance) / length
+        cos = np.sqrt(1 - sin**2)
+        length = (depth + RADIUS * sin) / cos
+    # Columns are the tip on one wall and the side on the mouth. Rows are x and z.
+    points = np.array([[cos, sin], [-sin, cos]]) @ [[-RADIUS, RADIUS], [0, length]]
+    ways = np.array([[1, friction * sin - cos], [friction, sin + friction * cos]])
+    forces = ways * np.linalg.solve(ways, [side, 1])
+    return float(points[0] @ forces[1] - points[1] @ forces[0])
+
+
 def jamming(
     engine: Engine, square: bool, clearance: float, case: tuple[float, float, float], shares: Array
 ) -> tuple[Array, float]:
@@ -90,7 +104,8 @@ def jamming(
     start, wrench = np.zeros((2, len(shares), 6))
     start[:, 2], wrench[:, 4] = -depth, 10 * whitney(*case) * shares
     # The condition is for a plane. In it, a weak spring that is stretched far gives a steady load.
-    held = np.array([False, True] * 3)
+    # Only turns are held: PyBullet's friction cone slips if one tangent is far heavier.
+    held = np.array([False, False, False, True, False, True])
     with closing(Bench(engine, square, clearance, start)) as bench:
         bench.body.set("friction", bench.ids, np.full((len(shares), 1), friction))
         bench.body.set("damping", bench.ids, np.where(held, HELD, 1) * DAMPING)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..body import Array, Parameter
+from ..body import Array
 from .geometry import SLOTS
 from .motion import advance
 from .wrist import Wrist
@@ -13,7 +13,6 @@ class ExactPeg(Wrist):
 
     def __init__(self, size: int, dt: float, square: bool, clearance: float) -> None:
         super().__init__(size, dt, square, clearance)
-        self.parameters["clearance"] = Parameter.of(clearance, "m", minimum=5e-6)
         self._contact_forces = np.zeros((size, SLOTS, 3))
 
     def _place(self, ids: Array) -> None:

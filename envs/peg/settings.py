@@ -12,7 +12,6 @@ from .wrist import STIFFNESS
 
 DEPTH = 0.01
 """The peg is in when its tip is this far below the nominal mouth."""
-FORCE_LIMIT = 30.0
 SPEEDS = np.array([0.01, 0.01, 0.02, *np.radians([10, 10, 5])])
 """How fast a full action moves the reference."""
 REACH = np.array([[-6e-3, -6e-3, -0.018], [6e-3, 6e-3, 4e-3]])
@@ -47,8 +46,10 @@ class PegSettings(Settings):
     """Commands per second."""
     seconds: Positive = 20
     """The time limit."""
+    force_limit: Positive = 30
+    """An episode fails above this many N. On a robot, keep it below the guard's limit."""
     engine: Literal["bullet", "exact"] = "bullet"
-    """The simulator. `exact` knows only these shapes, and is hundreds of times as fast."""
+    """The simulator. `exact` knows only these shapes, and is about 50 times as fast."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,16 @@ class PoseSteps:
     def split(self, obs: Array) -> list[Array]:
         """Pose, force and motion."""
         return np.split(obs[..., : 3 * self.axes], 3, axis=-1)
+
+    def pressing(
+        self, force: Array, wanted: Array | float, side: Array | float, turn: Array | float
+    ) -> Array:
+        """The step to a downward force of `wanted` that sheds shares of side force and moments."""
+        step = force[:, : self.axes] / self.stiffness
+        step[:, :2] *= np.c_[side]
+        step[:, 3:] *= np.c_[turn]
+        step[:, 2] -= wanted / self.stiffness[2]
+        return np.asarray(step)
 
     def action(self, step: Array, size: int) -> Array:
         """The action of `size` values for a step in metres and radians, at nominal stiffness."""

@@ -8,13 +8,13 @@ from gymnasium.spaces import Box, Discrete
 from ..body import Array, Readings
 from ..guidance import Guidance
 from ..task import Task
-from .settings import DEPTH, FORCE_LIMIT, HIGH, LOW, SPEEDS, PegSettings, PoseSteps
+from .settings import DEPTH, HIGH, LOW, SPEEDS, PegSettings, PoseSteps
 from .wrist import AXES, RADIUS, STIFFNESS
 
 NEAR = 5e-4
 """The scale, in metres, on which a peg finds the mouth."""
-GENTLE = 20.0
-"""The dense reward charges for force above this."""
+GENTLE = 2 / 3
+"""The dense reward charges for force above this share of the limit."""
 SUCCESS, FAILURE, PER_SECOND = 1.0, -2.0, -0.1
 
 
@@ -44,7 +44,8 @@ class Insert(Task):
         self.action_space = Box(-1, 1, (axes + self.extra_values,), np.float32)
         width = 3 * axes + 1 + self.extra_values
         self.observation_space = Box(-np.inf, np.inf, (width,), np.float32)
-        self.offers = (PoseSteps(axes, self.dt), Guidance(guiding_residuals, axes + 3))
+        self._control = PoseSteps(axes, self.dt)
+        self.offers = (self._control, Guidance(guiding_residuals, axes + 3))
         self.metadata = {"axes": list(AXES[:axes]), "strides": self.strides[:axes].tolist()}
         self._last_pose = np.zeros((size, 6))
         self._peak, self._steps = np.zeros((2, size))
@@ -77,12 +78,10 @@ class Insert(Task):
         self._last_pose = np.where(np.c_[self.moving], readings["pose"], self._last_pose)
         return command
 
-    def pressing(self, force: Array, wanted: Array | float, yielding: Array | float) -> Array:
-        """The step that brings the downward force to `wanted`, and sheds a share of the rest."""
-        step = force / (STIFFNESS * self.strides)
-        step[:, [0, 1, 3, 4, 5]] *= np.c_[yielding]
-        step[:, 2] -= wanted / (STIFFNESS[2] * self.strides[2])
-        return np.asarray(step[:, : self.axes])
+    def pressing(self, force: Array, wanted: Array, yielding: Array) -> Array:
+        """A step of force control, in strides."""
+        step = self._control.pressing(force, wanted, yielding, yielding)
+        return np.asarray(step / self._control.strides)
 
     def observe(self, readings: Readings) -> Array:
         pose, axes = readings["pose"], self.axes
@@ -98,7 +97,7 @@ class Insert(Task):
 
     def _outcome(self, readings: Readings) -> tuple[Array, Array]:
         """Success and failure."""
-        failed = self._load(readings) > FORCE_LIMIT
+        failed = self._load(readings) > self.settings.force_limit
         return (readings["pose"][:, 2] <= -DEPTH) & ~failed, failed
 
     def reward(self, before: Readings, action: Array, after: Readings) -> Array:
@@ -108,7 +107,7 @@ class Insert(Task):
         if self.settings.sparse:
             return inserted.astype(float)
         start, end = (np.maximum(x["pose"][:, 2], -DEPTH) for x in (before, after))
-        strain = np.maximum(load - GENTLE, 0) / (FORCE_LIMIT - GENTLE)
+        strain = np.maximum(load / self.settings.force_limit - GENTLE, 0) / (1 - GENTLE)
         running = (start - end) / DEPTH + self.dt * (PER_SECOND - strain)
         return np.asarray(running + SUCCESS * inserted + FAILURE * failed)
 

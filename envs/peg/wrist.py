@@ -35,12 +35,12 @@ class Wrist(Body):
     def __init__(self, size: int, dt: float, square: bool, clearance: float) -> None:
         self.size, self.dt, self.square, self.joints = size, dt, square, list(AXES)
         self.parameters = {
+            "clearance": Parameter.of(clearance, "m", minimum=5e-6),
             "friction": Parameter.of(0.2, "ratio"),
             "stiffness": Parameter.of(STIFFNESS, "N/m, N m/rad", AXES, minimum=1e-9),
             "damping": Parameter.of(DAMPING, "N s/m, N m s/rad", AXES, minimum=1e-9),
         }
         self._values = {name: np.tile(p.nominal, (size, 1)) for name, p in self.parameters.items()}
-        self._values["clearance"] = np.full((size, 1), clearance)
         self._all, self._references = np.arange(size), np.zeros((2, size, 6))
         self._hole, self._pose, self._velocity, self._force = np.zeros((4, size, 6))
         self._peak = np.zeros(size)
