@@ -36,6 +36,7 @@ QUIET |= {"eval.every": 10**9, "eval.episodes": 8}
 TUNING = {"algorithm.lr": 5e-4}
 ADR = {"score": "error", "widen": 0.015, "narrow": 0.025, "episodes": 4, "step": 0.2}
 SAC = {"name": "sac", "gamma": 0.9, "collect": 20, "warmup": 500}
+SAC_NETWORK = {"history": 3, "activation": "elu", "skip": True}
 RECOVERED = ("joint_offset", "servo_lag", "backlash")
 RECOVERED += ("link_length/upper_arm_link", "link_length/lower_arm_link")
 """What `identify` has to find to 5% of the prior's range. Besides, `action_delay` to a period."""
@@ -163,7 +164,7 @@ class Cases:
 
     def sac(self):
         """On the stand-in alone, with ten times the robot time, none of it charged for homing."""
-        keys = {"algorithm": SAC, "policy": {"history": 3}, "envs": 1, "randomize": {}}
+        keys = {"algorithm": SAC, "policy": SAC_NETWORK, "envs": 1, "randomize": {}}
         keys |= {"env_args.stand_in": self.seed, "stop": {"steps": round(10 * ALLOWED / DT)}}
         return self.trained("sac", keys) | {"robot_seconds": 10 * ALLOWED}
 

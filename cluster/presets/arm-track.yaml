@@ -1,7 +1,7 @@
 # An SO-101 follows a moving target. The ranges are wide guesses, for `rollyard identify` to narrow.
 env: rollyard/ArmTrack-v0
-algorithm: {name: ppo, lr: 2e-3, anneal: true, gamma: 0.9, gae_lambda: 0.8, batch: 2048, minibatch: 256, epochs: 5, std: 0.3}
-policy: {hidden: [64, 64], history: 3, privileged: critic}
+algorithm: {name: ppo, lr: 2e-3, anneal: true, gamma: 0.9, gae_lambda: 0.8, batch: 2048, minibatch: 256, epochs: 5, std: 0.15}
+policy: {hidden: [64, 64], activation: elu, skip: true, history: 3, privileged: critic}
 envs: 64
 randomize:
   joint_offset: {range: [-0.06, 0.06]}
