@@ -122,7 +122,7 @@ class Envelope:
             [self.clip(np.zeros_like(start)), end],
             np.where(one_by_one, end, start),
             np.where(one_by_one.T[::-1], end, start),
-            *([np.where(first, end, start), end] for first in (*alone, *~alone)),
+            *([np.where(first, end, start), end] for first in np.vstack([alone, ~alone])),
         ):
             legs = [
                 np.linspace(a, b, 2 + int(np.abs(b - a).max() / reach))[1:]

@@ -72,7 +72,7 @@ def test_ctrl_c_during_half_a_reply_leaves_the_port_usable(number):
             assert command.process.wait(20) == 130
         assert "interrupted" in rig.status()["reason"] and load_recording("steps.jsonl").steps > 2
         operations.release(rig.name, force=True)
-        assert check(rig.path)["ok"]
+        assert check(rig.path)["problems"] == []
 
 
 def test_a_limp_arm_outside_its_limits_does_not_lunge():

@@ -205,6 +205,6 @@ def test_nonsense_and_an_edited_file_are_refused():
             with suppress(Fault):
                 guard.request("step", command=command)
             assert not rig.status()["armed"]
-        rig.path.write_text(rig.path.read_text().replace("homing_speed: 1.2", "speed: 0.2"))
+        rig.path.write_text(rig.path.read_text().replace("homing_speed: 1.2", "homing_speed: 1.1"))
         with pytest.raises(UserError, match="another version of its robot file"):
             rig.arm()
