@@ -43,6 +43,12 @@ class Ops(Protocol):
         """The position of each row's maximum, as a float column."""
 
 
+def one_hot(ops: Ops, index: Any, options: Array) -> Any:
+    """1 where a column of whole numbers equals one of `options`. It stands in for indexing."""
+    apart = index - ops.constant(options)
+    return ops.activate("relu", apart * apart * -1.0 + 1.0)
+
+
 def _sigmoid(x: Array) -> Array:
     return np.asarray(0.5 * np.tanh(0.5 * x) + 0.5)
 

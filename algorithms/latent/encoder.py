@@ -10,7 +10,7 @@ import numpy as np
 from ...envs.body import Array
 from ...envs.spec import ActionLayout, ObservationLayout, Part
 from ..network import Network, PolicySettings
-from ..ops import NUMPY, Ops, Weights
+from ..ops import NUMPY, Ops, Weights, one_hot
 from ..stored import Extras, StoredPolicy
 from .walks import differences
 
@@ -35,9 +35,8 @@ def quantized(ops: Ops, latent: Any, codebooks: Array) -> Any:
     for index, codes in enumerate(codebooks):
         part = latent[:, index * width : (index + 1) * width]
         nearest = ops.argmax(ops.linear(part, 2 * codes.T, -np.vecdot(codes, codes)))
-        apart = nearest - np.arange(count, dtype=np.float32)
-        one_hot = ops.clip(apart * apart * -1.0 + 1.0, 0.0, 1.0)
-        groups.append(ops.linear(one_hot, codes, np.zeros(width, np.float32)))
+        chosen = one_hot(ops, nearest, np.arange(count))
+        groups.append(ops.linear(chosen, codes, np.zeros(width, np.float32)))
     return ops.concat(groups)
 
 

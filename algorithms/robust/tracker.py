@@ -7,7 +7,7 @@ import numpy as np
 
 from ...envs.body import Array
 from ...envs.spec import ActionLayout, ObservationLayout
-from ..ops import NUMPY, Ops
+from ..ops import NUMPY, Ops, one_hot
 from ..stored import Extras, StoredPolicy
 
 
@@ -40,8 +40,7 @@ class Tracker(StoredPolicy):
         # Every step's action, of which a mask keeps this step's: `Ops` cannot index.
         matrix = self.gains.reshape(-1, size).T.astype(np.float32)
         every = ops.linear(obs, matrix, self.offsets.ravel().astype(np.float32))
-        apart = state - np.arange(steps, dtype=np.float32).repeat(count)
-        kept = every * ops.clip(apart * apart * -1.0 + 1.0, 0.0, 1.0)
+        kept = every * one_hot(ops, state, np.arange(steps).repeat(count))
         summing = np.tile(np.eye(count, dtype=np.float32), (steps, 1))
         action = ops.linear(kept, summing, np.zeros(count, np.float32))
         low, high = np.array([self.actions.low, self.actions.high], np.float32)

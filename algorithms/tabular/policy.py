@@ -10,7 +10,7 @@ import numpy as np
 from ...envs.body import Array
 from ...envs.spec import ActionLayout, ObservationLayout
 from ...tracking.errors import TrainingError
-from ..ops import Ops
+from ..ops import Ops, one_hot
 from ..stored import Extras, StoredPolicy
 
 
@@ -84,7 +84,6 @@ class TablePolicy(StoredPolicy):
             scores.append(ops.argmax(gap * gap * -1.0))
         digits = ops.constant(strides(cells.counts)[:, None])
         index = ops.linear(ops.concat(scores), digits, ops.constant(np.zeros(1)))
-        gap = index - ops.constant(np.arange(len(self.best)))
-        one_hot = ops.activate("relu", gap * gap * -1.0 + 1.0)
+        chosen = one_hot(ops, index, np.arange(len(self.best)))
         zeros = ops.constant(np.zeros(self.actions.size))
-        return ops.linear(one_hot, ops.constant(self._decode(self.best)), zeros), state
+        return ops.linear(chosen, ops.constant(self._decode(self.best)), zeros), state
