@@ -104,6 +104,9 @@ class TorqueReach(Task):
     def reset(self, ids: Array, rngs: Sequence[np.random.Generator]) -> tuple[Array, None]:
         return HOME + START_SPREAD * np.array([rng.uniform(-1, 1, len(HOME)) for rng in rngs]), None
 
+    def rest_command(self, position: Array) -> Array:
+        return _torque(position, np.zeros_like(position))
+
     def command(self, action: Array, readings: Readings) -> Array:
         return _torque(readings["position"], action.clip(-1, 1))
 

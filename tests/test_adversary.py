@@ -77,12 +77,20 @@ def test_the_game_pays_a_little_for_yielding_less(games):
 
 def test_the_game_policy_is_exported_with_its_clock(games):
     policy, rng = load_policy(games["auto"]), np.random.default_rng(0)
-    obs, time = rng.normal(0, 0.05, (3, 9)).astype("f"), np.array([[0], [20], [49]], "f")
+    obs, time = rng.normal(0, 0.05, (3, 9)).astype("f"), np.array([[0], [20], [50]], "f")
     session = onnxruntime.InferenceSession(export(games["auto"]))
     action, after = session.run(None, {"obs": obs, "state": time})
-    expected = np.matvec(policy.gains[[0, 20, 49]], obs) + policy.offsets[[0, 20, 49]]
+    expected = np.matvec(policy.gains[[0, 20, 50]], obs) + policy.offsets[[0, 20, 50]]
     np.testing.assert_allclose(action, expected.clip(-1, 1), atol=1e-5)
-    assert after.ravel().tolist() == [1, 21, 49]
+    assert after.ravel().tolist() == [1, 21, 50]
+
+
+def test_the_game_policy_still_holds_the_goal_after_its_horizon(games, monkeypatch):
+    monkeypatch.setattr("rollyard.envs.torque_reach.TorqueReach.horizon", 150)
+    with closing(arm_torque(2)) as env:
+        steps = Rollout(env).run(Request(Pushed(load_policy(games["auto"]), [0, -0.1, 0])))
+    assert min(steps.episodes["length"]) == 150
+    assert max(steps.episodes["error"]) < 0.02
 
 
 def test_eval_trains_a_push_that_hurts_more_than_noise(games):

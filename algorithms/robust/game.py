@@ -20,6 +20,7 @@ from .tracker import Tracker
 
 log = logging.getLogger("rollyard")
 PENALTY_RANGE = (1e-9, 1e12)
+HELD = 0.75
 
 
 @dataclass(frozen=True)
@@ -107,4 +108,6 @@ def game_policy(settings: GameSettings, env: EnvSpec) -> Tracker:
         )
     gains = solution.feedback[:, :count]
     offsets = solution.controls[:, :count] - np.matvec(gains, solution.states[:-1])
-    return Tracker(env.observations, env.actions, gains, offsets)
+    # The gains fade towards the horizon. Past it, the law of an earlier step holds the position.
+    steps = [*range(model.horizon), int(HELD * model.horizon)]
+    return Tracker(env.observations, env.actions, gains[steps], offsets[steps])
