@@ -10,7 +10,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
-from rollyard.algorithms.latent.controls import Controls, Wander
+from rollyard.algorithms.experts import Random
+from rollyard.algorithms.latent.controls import Controls
 from rollyard.algorithms.latent.graph import Graph, successors
 from rollyard.algorithms.latent.pixels import PixelLayer
 from rollyard.algorithms.latent.walks import Walks, differences
@@ -108,7 +109,10 @@ def test_resume_changes_the_planner_without_training(planned):
     [
         ({"name": "acro"}, LinearRegression()),
         # Among so few states, neighbours reveal the faintest trace. Quantization leaves none.
-        ({"name": "ac_state", "bottleneck": {"groups": 4}}, KNeighborsRegressor(3)),
+        (
+            {"name": "ac_state", "bottleneck": {"groups": 4}, "encoder_updates": 1000},
+            KNeighborsRegressor(3),
+        ),
     ],
 )
 def test_the_latent_holds_the_agent_and_not_the_distractor(keys, probe):
@@ -179,7 +183,8 @@ def test_stored_pairs_are_steps_of_one_episode(steps):
     learner, rollout = build(grid(name="acro"))
     env = learner.setup.env
     view, controls = env.observations.parts[1], Controls(env.actions)
-    fragment, walks = rollout.run(Request(Wander(controls), steps)), Walks(view, controls)
+    fragment = rollout.run(Request(Random(env.observations, env.actions), steps))
+    walks = Walks(view, controls)
     walks.add([fragment])
     views = walks.views.toarray() + walks.background
     obs, after, action = (

@@ -1,6 +1,4 @@
-"""Actions as the latent models take them, and the policy that collects their data."""
-
-from dataclasses import dataclass
+"""Actions as the latent models take them."""
 
 import numpy as np
 
@@ -9,7 +7,6 @@ from ...envs.spec import ActionLayout, ObservationLayout
 from ..network import PolicySettings
 from ..ops import NUMPY
 from ..policy import Actor
-from ..stored import Extras
 
 
 class Controls:
@@ -36,20 +33,3 @@ class Controls:
         values, indices = np.split(choice, [self.continuous], axis=1)
         hot = [indices[:, i : i + 1] == np.arange(n) for i, n in enumerate(self._choices)]
         return np.hstack((values.clip(-1, 1), *hot), dtype=np.float32)
-
-
-@dataclass(frozen=True)
-class Wander:
-    """Uniformly random actions."""
-
-    controls: Controls
-    state_size: int = 0
-
-    def act(
-        self, obs: Array, state: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array, Extras]:
-        vectors = rng.uniform(-1, 1, (len(obs), self.controls.size)).astype(np.float32)
-        return self.controls.action(vectors), state, {}
-
-    def share(self, envs: slice) -> "Wander":
-        return self

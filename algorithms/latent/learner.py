@@ -9,9 +9,10 @@ import torch
 
 from ...envs.body import Array
 from ...envs.fragment import Fragment
+from ..experts import Random
 from ..learner import Learner, Request, Setup
 from ..stored import StoredPolicy
-from .controls import Controls, Wander
+from .controls import Controls
 from .encoder import Encoder
 from .graph import Graph
 from .planner import Idle, LatentPlanner
@@ -49,7 +50,7 @@ class LatentLearner(Learner):
         envs = max(self.setup.envs, 1)
         fitting = min(REQUEST_VALUES // (envs * self.setup.env.observations.size), 256)
         steps = min(max(fitting, 3 * self.settings.lookahead), -(-wanted // envs))
-        return Request(Wander(self._controls), steps)
+        return Request(Random(self.setup.env.observations, self.setup.env.actions), steps)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         counts = self._counts

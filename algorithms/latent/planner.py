@@ -102,5 +102,6 @@ class LatentPlanner(StoredPolicy):
                 total += np.sqrt(np.vecdot(miss, miss))
             return total
 
-        plans, state = self.planner.plan(cost, state, rng)
+        # With fixed noise, a score depends on its episode's seed alone.
+        plans, state = self.planner.plan(cost, state)
         return self._controls.action(plans[:, 0]), state, {}
