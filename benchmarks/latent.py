@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from harness import run_cases, trained_here
 from rollyard.algorithms.experts import Random
+from rollyard.algorithms.latent.graph import Graph
 from rollyard.cluster import load_experiment, load_policy
 from rollyard.cluster.worker import Evaluator
 from sklearn.linear_model import LinearRegression
@@ -94,7 +95,10 @@ def probed(run, batches=60, size=100):
         for batch in range(batches):
             obs, _ = env.reset(seed=EPISODE_SEEDS[0] + batch * size)
             codes.append(encoder.codes(obs[:, 1].reshape(size, -1)))
-            places.append(np.hstack([env.body.read()[k] for k in ("position", "distractors")]))
+            readings = env.body.read()
+            # Distractors of one colour look alike, so only their mean position can be told in full.
+            means = readings["distractors"].reshape(size, -1, 4).mean(axis=1)
+            places.append(np.hstack((readings["position"], means, readings["distractors"])))
     x, y = ((z - z.mean(0)) / z.std(0).clip(1e-9) for z in map(np.concatenate, (codes, places)))
     network = MLPRegressor(
         hidden_layer_sizes=(128, 128), max_iter=40, early_stopping=True, random_state=0
@@ -126,10 +130,13 @@ def table(options):
     source, seconds = trained(options, maze, f"maze-{maze}")
     planner = load_policy(source)
     far = planner.planner.model_copy(update={"horizon": 6, "correlation": 0.5})
+    # With a single cluster, every goal counts as close, and so the latent state counts too.
+    single = Graph(planner.graphs[0].centres[:1], np.zeros((1, 1), int))
     policies = {
         "n-level": planner,
         "low-level": replace(planner, graphs=()),
         "low-level-far": replace(planner, graphs=(), planner=far),
+        "low-level-latent": replace(planner, graphs=(single,)),
         "random": Random(*planner.layouts),
     }
     task = {"env": "rollyard/PixelMaze-v0", "env_args": {"maze": maze, "sparse": False}}
@@ -138,6 +145,7 @@ def table(options):
         if name not in policies:
             latent = {"prior.encoder": str(source.resolve())} if "latent" in name else {}
             run, spent = trained(options, f"{maze}-{name}", task | METHODS[name], latent)
+            spent += seconds if latent else 0
         yield maze, [{"Method": name, "Training, s": spent, **scores(run, policies.get(name))}]
 
 

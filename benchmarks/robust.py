@@ -1,8 +1,9 @@
 """Robust control: known answers, and robust policies against their plain twins on the arm.
 
-python benchmarks/robust.py [known] [sampled] [game] [ppo] [--out FOLDER] [--seeds N ...] [--json]
+python benchmarks/robust.py [CASE ...] [--out FOLDER] [--seeds N ...] [--json]
 
-Runs that the folder already holds are not repeated. All runs in this process, on one thread.
+The cases are known, sampled, game, brittleness and ppo. Runs that the folder already holds are not
+repeated. All runs in this process, on one thread.
 """
 
 import argparse
@@ -31,9 +32,9 @@ CHANGES = {
     "40 g payload": {"link_mass/hand": {"offset": [0.04, 0.04]}},
     "motors 20% weaker": {"gain": {"range": [0.8, 0.8]}},
     "20 ms delay": {"action_delay": {"range": [0.02, 0.02]}},
-    "1.5 N knocks": {"push_force": {"range": [1.5, 1.5]}, "push_interval": {"range": [0.3, 0.3]}},
 }
-"""Training has none of these, and its adversary's pushes are at most `FORCE`."""
+"""Training has none of these. Its adversary pushes the tip, with at most `FORCE`."""
+KNOCKS = {"push_force": {"range": [1.5, 1.5]}, "push_interval": {"range": [0.3, 0.3]}}
 
 
 def known(options):
@@ -131,6 +132,7 @@ def costs(run):
     unseen = {name: worst([policy], replace(ARM, randomize=x)) for name, x in CHANGES.items()}
     directions = np.array([*np.eye(3), *-np.eye(3), *product((-1, 1), repeat=3)])
     forces = {
+        "1.5 N knocks": worst([policy], replace(ARM, randomize=KNOCKS)),
         "steady force": worst(Pushed(policy, direction, 0) for direction in directions),
         "shaking": worst(Pushed(policy, *x) for x in product(np.eye(3), (1, 2, 4))),
         "new adversary": attack(channel="push", strength=FORCE),
@@ -138,9 +140,9 @@ def costs(run):
     return {
         "none": worst([policy]),
         **unseen,
-        "worst of other kinds": max(unseen.values()),
+        "worst of these changes": max(unseen.values()),
         **forces,
-        "worst of 0.5 N forces": max(forces.values()),
+        "worst of all": max(*unseen.values(), *forces.values()),
     }
 
 
@@ -158,6 +160,21 @@ def game(options):
     yield "Cost of an episode, iLQG", compare("arm-game", twins, options)
 
 
+def brittleness(options):
+    """The game's value on the nominal model, when each frozen policy meets its best attack."""
+    with closing(ARM.make(1)) as env:
+        arm = Game(env.describe().need(PushModel, "game"), 3, tolerance=1e-5)
+    plain = arm.solve(inf)
+    least = arm.breakdown(plain)
+    policies = {"plain iLQG": plain, "game": arm.solve(1.5 * least, plain)}
+    rows = [{"Penalty": "breakdown"} | {n: round(arm.breakdown(p), 2) for n, p in policies.items()}]
+    for penalty in least * np.array([10, 3, 1.5, 1.1, 0.9]):
+        attacks = {name: arm.attack(policy, penalty) for name, policy in policies.items()}
+        values = {n: round(x.cost, 2) if x.converged else "diverges" for n, x in attacks.items()}
+        rows.append({"Penalty": round(penalty, 2)} | values)
+    yield "Cost less the adversary's price", rows
+
+
 def ppo(options):
     for seed in options.seeds:
         twins = {
@@ -171,4 +188,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/robust"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
-    run_cases(parser, known, sampled, game, ppo)
+    run_cases(parser, known, sampled, game, brittleness, ppo)
