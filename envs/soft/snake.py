@@ -11,6 +11,7 @@ from ...tracking.settings import Positive, Settings
 from ..batch import split_arguments
 from ..body import Array, Parameter, Readings
 from ..bullet import BulletBody, Servo, pb
+from ..bullet_camera import Camera
 from ..task import Task, TaskEnv
 
 URDF = Path(__file__).parent / "models" / "snake.urdf"
@@ -37,6 +38,12 @@ class Snake(BulletBody):
             return
         for link in self._links:
             pb.changeDynamics(body, link, anisotropicFriction=(values[0], 1, 1), **self._world)
+
+    def render(self, marker: Array | None = None) -> Array:
+        # The view must hold the next goal, and the floor's pattern shows the motion.
+        if self._camera is None:
+            self._camera = Camera(self._world["physicsClientId"], self._bodies[0], 0.8, floor=False)
+        return super().render(marker)
 
 
 class PatternGenerator:
