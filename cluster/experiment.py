@@ -150,7 +150,10 @@ class Experiment(Settings):
         if self.workers != "auto" and self.workers > self.envs:
             raise ValueError(f"workers: {self.workers} is more than envs ({self.envs})")
         if self.robots and self.envs and self.workers == 0:
-            raise ValueError("workers: robots run as Ray actors, so this cannot be 0")
+            raise ValueError(
+                "workers: robots run as Ray actors, so this cannot be 0 beside them. "
+                "With `envs: 0` the robots train alone"
+            )
         if self.algorithm.offline:
             self.stop.steps = None
         if self.stop.model_dump() == StopSettings().model_dump():
