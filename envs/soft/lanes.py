@@ -2,9 +2,6 @@
 
 A rod's equations are long chains of 3-vector algebra, which LLVM does not vectorize over a batch by
 itself. Written in these types they read as for one arm, and every instruction serves four.
-
-Numba's cache watches only the file of the cached function. After a change here or in dynamics.py,
-touch stepping.py.
 """
 
 # mypy: allow-untyped-calls

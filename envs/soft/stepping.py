@@ -6,7 +6,10 @@ are linear in the strains, so they are implicit at no cost. All else is evaluate
 an extrapolated state. A step that lands far from that state is refused, to be taken again in parts.
 """
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from .dynamics import assemble, locate_tip
 from .lanes import WIDTH, compiled, inner, number, numbers, positive
@@ -75,23 +78,26 @@ def _solve(w: Any) -> None:
     """Replace `force` by the accelerations, by an LDL' factorization in place."""
     matrix, x, row = numbers(w.matrix), numbers(w.force), numbers(w.path)
     size = len(x)
+    for j in range(size):
+        diagonal, value = matrix[j, j], x[j]
+        for k in range(j):
+            row[k] = matrix[j, k] * matrix[k, k]
+            diagonal -= matrix[j, k] * row[k]
+            value -= matrix[j, k] * x[k]
+        matrix[j, j], x[j], inverse = diagonal, value, 1.0 / diagonal
+        # Four rows at a time share their loads and hide the latency of the sums.
+        for block in range((size - j + 2) // 4):
+            a = j + 1 + 4 * block
+            b, c, d = min(a + 1, size - 1), min(a + 2, size - 1), min(a + 3, size - 1)
+            p, q, r, s = matrix[a, j], matrix[b, j], matrix[c, j], matrix[d, j]
+            for k in range(j):
+                factor = row[k]
+                p, q = p - factor * matrix[a, k], q - factor * matrix[b, k]
+                r, s = r - factor * matrix[c, k], s - factor * matrix[d, k]
+            matrix[a, j], matrix[b, j] = inverse * p, inverse * q
+            matrix[c, j], matrix[d, j] = inverse * r, inverse * s
     for i in range(size):
-        diagonal, value = matrix[i, i], x[i]
-        for j in range(i):
-            # Two sums hide the latency of the additions.
-            even, odd = matrix[i, j], number(0.0)
-            for half in range(j >> 1):
-                even -= row[2 * half] * matrix[j, 2 * half]
-                odd -= row[2 * half + 1] * matrix[j, 2 * half + 1]
-            if j & 1:
-                odd -= row[j - 1] * matrix[j, j - 1]
-            row[j] = even + odd
-            matrix[i, j] = factor = row[j] * matrix[j, j]
-            diagonal -= factor * row[j]
-            value -= factor * x[j]
-        matrix[i, i], x[i] = 1.0 / diagonal, value
-    for i in range(size):
-        x[i] *= matrix[i, i]
+        x[i] = x[i] / matrix[i, i]
     for back in range(size):
         i = size - 1 - back
         for j in range(i):
@@ -138,8 +144,8 @@ def _step(w: Any, h: float, creep: float) -> None:
         sped[i] *= 1 / h
 
 
-@compiled(cache=True)
-def advance(
+@inner
+def _advance(
     table: Any, ids: Any, w: Any, steps: int, h: float, creep: float, tolerance: float
 ) -> int:
     """Take `steps` steps in the rows `ids`. `creep` is extra viscosity, as a retardation time.
@@ -172,3 +178,20 @@ def advance(
                 w.refused[refused] = row
                 refused += 1
     return refused
+
+
+def _cached(*sources: str) -> Callable[..., int]:
+    """Numba's cache watches only this file and a function's closure, so the rest goes into that."""
+    version = crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in sources))
+
+    @compiled(cache=True)
+    def advance(
+        table: Any, ids: Any, w: Any, steps: int, h: float, creep: float, tolerance: float
+    ) -> int:
+        _ = version
+        return _advance(table, ids, w, steps, h, creep, tolerance)
+
+    return advance
+
+
+advance = _cached("dynamics.py", "lanes.py", "storage.py")
