@@ -12,6 +12,7 @@ FALLING = ARMS["pneumatic"].changed(
     pointing="forward",
     segments=1,
     viscosity=0,
+    quadrature=2,
     damping=2,
     shear_factor=27 / 28,
     tip_force=(0, 0.15, 0),

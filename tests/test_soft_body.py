@@ -1,12 +1,15 @@
 """The Cosserat body against closed forms, published values and an independent Lagrangian."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from rollyard.envs.soft.body import CosseratBody
 from rollyard.envs.soft.design import ARMS, REST
 from rollyard.envs.soft.kinematics import backbone
 from scipy.linalg import expm
-from soft_cases import DRY, EI, FIRST, first_frequency, play, resting, tip
+from soft_cases import DRY, EI, FALLING, FIRST, first_frequency, play, resting, tip
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,38 @@ def test_a_released_arm_swings_at_its_frequency():
     y = play(body, np.zeros((2400, 60)))[:, 0, 1]
     crossings = np.flatnonzero(np.diff(np.sign(y)))[2:]
     assert np.pi / (0.05 * np.diff(crossings).mean()) == pytest.approx(0.32474, rel=2e-3)
+
+
+def test_a_falling_arm_follows_pyelastica():
+    # The tip in mm, every 0.15 s, by `elastica_reference` in benchmarks/soft_peers.py.
+    reference = [
+        [101.37, 62.94, -87.85],
+        [135.0, 40.04, -58.94],
+        [145.8, 30.78, -38.16],
+        [102.34, 61.94, -87.09],
+        [146.22, 27.57, -39.39],
+        [124.31, 53.09, -67.49],
+        [126.32, 46.91, -69.01],
+        [141.05, 36.71, -47.45],
+        [118.41, 55.76, -73.96],
+        [137.07, 38.16, -55.67],
+        [130.57, 48.22, -60.76],
+        [126.2, 48.85, -67.68],
+        [136.48, 40.36, -55.22],
+    ]
+    body = CosseratBody(FALLING.changed(pieces=16, max_step=0.001))
+    tips = 1e3 * play(body, np.zeros((195, 3)))[14::15, 0]
+    assert np.linalg.norm(tips - reference, axis=1).max() < 0.01 * 155
+
+
+def test_a_second_start_compiles_nothing():
+    resting(DRY)
+    script = """
+from rollyard.envs.soft import stepping, tasks
+tasks.soft_reach().reset()
+assert stepping.advance.stats.cache_hits and not stepping.advance.stats.cache_misses
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def pose(strain, s):

@@ -11,6 +11,7 @@ from rollyard.algorithms.registry import restore_policy
 from rollyard.algorithms.rollout import Rollout
 from rollyard.algorithms.soft.estimators import Estimator
 from rollyard.algorithms.soft.fitting import fit, through_forward
+from rollyard.algorithms.soft.jacobian import ArcModel
 from rollyard.algorithms.soft.settings import EstimatorSettings, RegressorSettings
 from rollyard.cluster import evaluate, export, load_experiment
 from rollyard.cluster.session import inspect
@@ -83,7 +84,9 @@ def test_estimators_find_a_matrix_and_rest_does_not_move_them(estimator):
 def test_regressors_fit_a_curved_surface(regressor):
     x = np.random.default_rng(0).uniform(-1, 1, (700, 2))
     y = np.column_stack((np.sin(2 * x[:, 0]), x[:, 0] * x[:, 1]))
-    settings = RegressorSettings(regressor=regressor, components=16, decay=0.01, iterations=100)
+    settings = RegressorSettings(
+        regressor=regressor, neighbours=12, components=16, decay=0.01, iterations=100
+    )
     model = fit(settings, SETUP, x[:600], y[:600])
     # The best plane misses by 0.2.
     assert np.abs(model(x[600:]) - y[600:]).mean() < 0.04
@@ -109,12 +112,25 @@ def test_each_controller_reaches_and_survives_a_checkpoint(name):
     data = experiment(REACH, keys, envs=32, env_args={"image": name.endswith("image")})
     learner = taught(data)
     steps = played(data, restore_policy(learner.policy().state(), None))
-    # Goals lie up to 47 mm from the start.
-    assert np.mean(steps.episodes["error"]) < (5e-3 if name == "kinematics-neighbours" else 1.5e-3)
+    # Goals lie up to 47 mm from the start. An average of so few samples falls short of the farthest.
+    assert np.mean(steps.episodes["error"]) < (5e-3 if "neighbours" in name else 1.5e-3)
     resumed, _ = build(data)
     resumed.restore(learner.state())
     assert resumed.finished
     assert_same(resumed.policy().arrays(), learner.policy().arrays())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_arm_probes_every_chamber_also_after_a_run_without_samples(seed):
+    data = experiment(REACH, {"name": "jacobian", "samples": 16}, envs=1, seed=seed)
+    learner, rollout = build(data)
+    learner.restore({})
+    while not learner.finished:
+        learner.update([rollout.run(learner.request())], 0.0)
+    found, designed = learner.policy().start, ArcModel(learner.control).at_home()
+    # Its weight stiffens the hanging arm, so each chamber moves it less than the arcs say.
+    shares = (found * designed).sum(axis=0) / np.square(designed).sum(axis=0)
+    assert ((shares > 0.3) & (shares < 1)).all()
 
 
 def test_a_learned_inverse_needs_no_feedback_and_redundancy_resolution_saves_effort():
@@ -176,8 +192,8 @@ def test_backstepping_follows_its_closed_form():
     t = np.arange(len(obs))[:, None] / 1000
     # The poles are -1 +- i sqrt(5), for fast and slow pieces alike.
     left = np.exp(-t) * (np.cos(5**0.5 * t) + np.sin(5**0.5 * t) / 5**0.5)
-    assert obs[:, :18] == pytest.approx(obs[:, 36:] * (1 - left), abs=0.01)
-    assert decay(obs, 0.001) == pytest.approx(2, rel=0.02)
+    assert obs[:, :18] == pytest.approx(obs[:, 36:] * (1 - left), abs=0.003)
+    assert decay(obs, 0.001) == pytest.approx(2, rel=0.002)
 
 
 def test_strain_pd_holds_a_shape_under_the_load():

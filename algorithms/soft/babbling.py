@@ -19,6 +19,9 @@ from .settings import FEWEST_SAMPLES, BabblingSettings
 
 MOVING = 0.6
 """The share of each sample's time that goes into the move. The rest is averaged."""
+STUCK = 1e-3
+POSES = 32
+"""The most that one request asks of an arm, so that checkpoints keep what a robot has done."""
 GOAL_NOISE, OVERSHOOT, GOAL_SCATTER = 0.25, 2.0, 0.04
 
 
@@ -38,17 +41,15 @@ class Babbler(ArmPolicy):
     def shapes(self) -> Shapes:
         count, dims = self.control.actuators, self.control.dims
         own = {"origin": (count,), "target": (count,), "home": (dims,), "total": (count + dims,)}
-        return super().shapes() | own
+        return super().shapes() | own | {"turn": (1,)}
 
-    def _targets(self, home: Array, goal: Array, rng: np.random.Generator) -> Array:
+    def _targets(self, home: Array, goal: Array, turn: Array, rng: np.random.Generator) -> Array:
         arm, count = self.control.arm, self.control.actuators
         offsets = self.spread * rng.uniform(-1, 1, (len(home), count))
         if self.pattern == "tied":
             offsets = np.tile(offsets[:, : arm.actuators], arm.segments)
         elif self.pattern == "probe":
-            offsets = (
-                self.spread * np.sign(offsets) * np.eye(count)[rng.integers(count, size=len(home))]
-            )
+            offsets = self.spread * np.sign(offsets) * (np.arange(count) == turn % count)
         if self.inverse is None:
             return np.asarray(HOME + offsets)
         aim = home + (goal - home) * rng.uniform(0, OVERSHOOT, (len(home), 1))
@@ -64,9 +65,12 @@ class Babbler(ArmPolicy):
         memory.home[fresh] = tip[fresh]
         if rng is None:
             return 0 * command, state, {}
+        # Probes go round the actuators. Episodes are short, so each begins the round anywhere.
+        memory.turn[fresh, 0] = rng.integers(self.control.actuators, size=fresh.sum())
         if (due := phase == 0).any():
+            memory.turn[due] += 1
             memory.origin[due], memory.total[due] = command[due], 0
-            memory.target[due] = self._targets(memory.home[due], goal[due], rng)
+            memory.target[due] = self._targets(memory.home[due], goal[due], memory.turn[due], rng)
         moving = max(int(MOVING * self.period), 1)
         memory.total += (phase >= moving)[:, None] * np.hstack((command, tip))
         way = np.sin(np.pi / 2 * np.minimum((phase + 1) / moving, 1))[:, None] ** 2
@@ -105,7 +109,8 @@ class Babbling(Learner):
     def request(self) -> Request:
         wanted = self.settings.samples
         batch = min(max(wanted / self.rounds, FEWEST_SAMPLES), wanted - len(self._samples))
-        return Request(self.babbler(), self._period * ceil(max(batch, 1) / self.setup.envs))
+        poses = min(ceil(max(batch, 1) / self.setup.envs), POSES)
+        return Request(self.babbler(), self._period * poses)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         new = [f.extras["sample"][(f.extras["sampled"] > 0) & f.valid] for f in fragments]
@@ -113,9 +118,11 @@ class Babbling(Learner):
         return {"samples": len(self._samples)}
 
     def _take(self, samples: Array) -> None:
-        self._samples, self.finished = samples, len(samples) >= self.settings.samples
-        if len(samples) >= FEWEST_SAMPLES:
-            self._policy = self.fit(*np.split(samples, [self.control.actuators], axis=1))
+        self._samples, (commands, tips) = samples, np.split(samples, [self.control.actuators], 1)
+        # Nothing can be learned about an actuator that has not moved.
+        if len(samples) >= FEWEST_SAMPLES and np.ptp(commands, axis=0).min() > STUCK:
+            self._policy = self.fit(commands, tips)
+            self.finished = len(samples) >= self.settings.samples
 
     def policy(self) -> StoredPolicy:
         return self._policy
@@ -125,4 +132,4 @@ class Babbling(Learner):
 
     def restore(self, state: dict[str, Any]) -> None:
         # Fitting is deterministic, so the samples are all that there is to keep.
-        self._take(state["samples"])
+        self._take(state.get("samples", self._samples))

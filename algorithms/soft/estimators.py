@@ -7,7 +7,7 @@ import numpy as np
 
 from ...envs.body import Array
 from ...envs.soft.offers import TipControl
-from .servo import Memory, Shapes, outer, times
+from .servo import Memory, Shapes, outer
 from .settings import EstimatorSettings
 
 STILL = 0.05
@@ -44,7 +44,7 @@ class Estimator:
 
     def update(self, memory: Memory, x: Array, y: Array) -> Array:
         """The new estimate."""
-        miss = y - times(memory.estimate, x)
+        miss = y - np.matvec(memory.estimate, x)
         share = -np.expm1(-self.control.dt / self.settings.memory)
         if self.settings.estimator == "optimization":
             # The least change that explains the motion is Broyden's update. A part of it is taken.
@@ -63,7 +63,7 @@ class Estimator:
         spread = np.vecdot(rows, x[:, None, None])
         square = (x[:, None, None] @ spread.reshape(len(x), outputs, inputs, outputs))[:, :, 0]
         gain = spread @ np.linalg.inv(square + NOISE**2 / dt * np.eye(outputs))
-        memory.estimate += times(gain, miss).reshape(memory.estimate.shape)
+        memory.estimate += np.matvec(gain, miss).reshape(memory.estimate.shape)
         covariance -= gain @ spread.mT
         covariance[:] = (covariance + covariance.mT) / 2
         # The process noise adapts: it rises while the misses are larger than the sensor explains.

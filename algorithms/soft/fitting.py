@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPRegressor
 
 from ...envs.body import Array
 from ..learner import Setup
-from .regressors import Arrays, Regressor
+from .regressors import Arrays, Regressor, layers
 from .settings import RegressorSettings
 
 POSTURE = 1e-3
@@ -42,13 +42,13 @@ def fit(settings: RegressorSettings, setup: Setup, x: Array, y: Array) -> Regres
             tol=1e-7,
             random_state=seed,
         ).fit(x, y if y.shape[1] > 1 else y[:, 0])
-    arrays = _layers(network.coefs_, network.intercepts_)
+    arrays = _named(network.coefs_, network.intercepts_)
     return Regressor("network", scaling, arrays, setup.policy.activation)
 
 
-def _layers(weights: list[Array], biases: list[Array]) -> Arrays:
+def _named(weights: list[Array], biases: list[Array]) -> Arrays:
     kinds = (("weight", weights), ("bias", biases))
-    return {f"{kind}{i}": np.array(x) for kind, layers in kinds for i, x in enumerate(layers)}
+    return {f"{kind}{i}": np.array(x) for kind, parts in kinds for i, x in enumerate(parts)}
 
 
 def _extreme(settings: RegressorSettings, x: Array, y: Array, seed: int) -> Arrays:
@@ -57,7 +57,7 @@ def _extreme(settings: RegressorSettings, x: Array, y: Array, seed: int) -> Arra
     weight = rng.normal(0, 0.5 / np.sqrt(x.shape[1]), (x.shape[1], settings.features))
     bias = rng.uniform(-1, 1, settings.features)
     last = Ridge(settings.decay + 1e-9).fit(np.tanh(x @ weight + bias), y)
-    return _layers([weight, last.coef_.T], [bias, last.intercept_])
+    return _named([weight, last.coef_.T], [bias, last.intercept_])
 
 
 def _mixture(components: int, x: Array, y: Array, seed: int) -> Arrays:
@@ -77,12 +77,12 @@ def through_forward(inverse: Regressor, forward: Regressor, x: Array, iterations
     """Distal learning (Jordan and Rumelhart 1992): refit `inverse` so that `forward` undoes it."""
     import torch
 
+    from ..torch_ops import TorchOps
+
     def run(network: Regressor, arrays: dict[str, Any], values: Any) -> Any:
         scaling = {name: torch.tensor(array) for name, array in network.scaling.items()}
         values = (values - scaling["x_mean"]) / scaling["x_scale"]
-        for layer in range(len(arrays) // 2):
-            values = getattr(torch, network.activation)(values) if layer else values
-            values = values @ arrays[f"weight{layer}"] + arrays[f"bias{layer}"]
+        values = layers(TorchOps(torch.device("cpu")), network.activation, arrays, values)
         return values * scaling["y_scale"] + scaling["y_mean"]
 
     free = {k: torch.tensor(v, requires_grad=True) for k, v in inverse.arrays.items()}

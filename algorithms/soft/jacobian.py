@@ -10,7 +10,7 @@ from ...envs.soft.kinematics import ConstantCurvature
 from ...envs.soft.offers import HOME, TipControl
 from .estimators import Estimator
 from .regressors import Regressor, slopes
-from .servo import Differential, Memory, Sensed, Shapes, times
+from .servo import Differential, Memory, Sensed, Shapes
 from .settings import EstimatorSettings
 
 
@@ -79,4 +79,4 @@ class CurvaturePolicy(JacobianPolicy):
         stretch = segments.mean(axis=-1, keepdims=True)
         bent = stretch + gain[:, None, None] * (segments - stretch)
         now, then = np.split(slopes(self.model, bent.reshape(-1, command.shape[1])), 2)
-        return np.asarray(self.estimator.update(memory, times(then, moving), moved) @ now)
+        return np.asarray(self.estimator.update(memory, np.matvec(then, moving), moved) @ now)

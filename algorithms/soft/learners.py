@@ -17,7 +17,7 @@ from .inverse import KinematicsPolicy, StaticsPolicy
 from .jacobian import ArcModel, CurvaturePolicy, JacobianPolicy
 from .local import LocalPolicy
 from .regressors import Regressor, slopes
-from .servo import SINGULAR, times
+from .servo import SINGULAR
 from .settings import CurvatureSettings, InverseSettings, JacobianSettings, LocalSettings
 
 PAIRS, GOAL_ROUNDS = 6, 8
@@ -140,7 +140,7 @@ def _cheapest(forward: Regressor, commands: Array, tips: Array) -> Array:
         jacobian = slopes(forward, commands)
         # The last steps only restore the tip.
         home = 0.5 * (HOME - commands) * (step < 8)
-        miss = tips - forward(commands) - times(jacobian, home)
+        miss = tips - forward(commands) - np.matvec(jacobian, home)
         square = jacobian @ jacobian.mT + SINGULAR**2 * np.eye(tips.shape[1])
         change = (jacobian.mT @ np.linalg.solve(square, miss[..., None]))[..., 0]
         commands = (commands + home + change).clip(0, 1)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...envs.body import Array
-from ..ops import NUMPY
+from ..ops import NUMPY, Ops, Weights
+from ..trajectory.differences import jacobians
 
 Arrays = dict[str, Array]
 
@@ -17,12 +18,16 @@ def squared_distances(a: Array, b: Array) -> Array:
     return np.asarray(np.vecdot(a, a)[..., None] + np.vecdot(b, b)[..., None, :] - 2 * a @ b.mT)
 
 
-def slopes(function: Callable[[Array], Array], x: Array, step: float = 0.01) -> Array:
-    """`[row, output, input]` central differences of a function of rows."""
-    offsets = step * np.eye(x.shape[1])
-    points = x[:, None, None] + np.array([offsets, -offsets])
-    values = function(points.reshape(-1, x.shape[1])).reshape(*points.shape[:3], -1)
-    return np.asarray((values[:, 0] - values[:, 1]).mT / (2 * step))
+def slopes(function: Callable[[Array], Array], x: Array) -> Array:
+    """`[row, output, input]`, over a step that is wide enough to smooth a regressor's kinks."""
+    return jacobians(lambda rows, _: function(rows), x, step=0.01)
+
+
+def layers(ops: Ops, activation: str, weights: Weights, x: Any) -> Any:
+    for layer in range(len(weights) // 2):
+        x = ops.activate(activation, x) if layer else x
+        x = ops.linear(x, weights[f"weight{layer}"], weights[f"bias{layer}"])
+    return x
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,7 @@ class Regressor:
         return np.asarray(y * scaling["y_scale"] + scaling["y_mean"])
 
     def _network(self, x: Array) -> Array:
-        for layer in range(len(self.arrays) // 2):
-            x = NUMPY.activate(self.activation, x) if layer else x
-            x = x @ self.arrays[f"weight{layer}"] + self.arrays[f"bias{layer}"]
-        return x
+        return np.asarray(layers(NUMPY, self.activation, self.arrays, x))
 
     def _neighbours(self, x: Array) -> Array:
         """Weights fall to zero at the first point left out, so the result has no jumps."""

@@ -38,10 +38,6 @@ class Sensed(NamedTuple):
     measured: Array
 
 
-def times(matrices: Array, vectors: Array) -> Array:
-    return np.asarray((matrices @ vectors[..., None])[..., 0])
-
-
 def outer(a: Array, b: Array) -> Array:
     return np.asarray(a[..., :, None] * b[..., None, :])
 
@@ -208,10 +204,10 @@ class Differential(Servo):
         weighted = (4 * base * (1 - base) + 0.02)[..., None] * jacobian.mT
         inverse = weighted @ np.linalg.inv(jacobian @ weighted + SINGULAR**2 * np.eye(dims))
         home = self.servo.centring * dt * (HOME - base)
-        base += home + times(inverse, aim - memory.aim - times(jacobian, home))
+        base += home + np.matvec(inverse, aim - memory.aim - np.matvec(jacobian, home))
         # A robot's guard may hold the commands back, and then these must not run away from them.
         base[:] = base.clip(sensed.command - LEAD, sensed.command + LEAD).clip(0, 1)
         # The integral is already in the commands, whose limits are its limits.
         aim -= memory.sum
         memory.sum[:] = 0
-        return np.asarray(base + times(inverse, nudge))
+        return np.asarray(base + np.matvec(inverse, nudge))

@@ -9,7 +9,7 @@ from ...envs.soft.offers import ShapeControl, TipControl
 from ...tracking.errors import UserError
 from ...tracking.settings import Count, NonNegative, Positive, Settings, Whole
 from ..controller import ControllerSettings, Fixed
-from ..learner import AlgorithmSettings, LearnerClass, RobotSteps, Setup
+from ..learner import AlgorithmSettings, LearnerClass, PriorData, Setup
 from ..stored import StoredPolicy
 
 FEWEST_SAMPLES = 16
@@ -50,7 +50,7 @@ class RegressorSettings(Settings):
     """The penalty on squared weights, for `mlp`, `distal` and `elm`."""
     features: Count = 100
     """Random hidden units of `elm`, the extreme learning machine."""
-    neighbours: Count = 12
+    neighbours: Count = 40
     """How many samples `neighbours` averages."""
     components: Count = 6
     """Gaussians in `mixture`."""
@@ -67,7 +67,6 @@ class BabblingSettings(AlgorithmSettings):
         "servo.damping": {"uniform": [0, 2]},
     }
     keeps_envs = False
-    robot_steps: ClassVar[RobotSteps] = "any"
     default_stop = {"updates": 1000}
 
     servo: ServoSettings = Field(default_factory=ServoSettings)
@@ -76,7 +75,7 @@ class BabblingSettings(AlgorithmSettings):
     """Resting poses to learn from. Rounded up to a multiple of `envs`."""
     sample_seconds: Positive = 1.0
     """Time to move to a pose and measure it."""
-    spread: Annotated[float, Field(gt=0, le=0.5)] = 0.5
+    spread: Annotated[float, Field(ge=0.01, le=0.5)] = 0.5
     """How far babbled commands lie from mid-range, as a share of the range."""
 
     def check(self, setup: Setup) -> None:
@@ -96,8 +95,14 @@ class BabblingSettings(AlgorithmSettings):
 class ModelStart(BabblingSettings, ControllerSettings, EstimatorSettings):
     """Without samples it is a controller that starts from the arm's design."""
 
+    prior_data: ClassVar[PriorData] = "unused"
+
     samples: Whole = 0
     """Resting poses to learn from first. With 0 it starts from the constant-curvature model."""
+
+    @property
+    def offline(self) -> bool:  # type: ignore[override]
+        return not self.samples
 
     def online(self) -> EstimatorSettings:
         return EstimatorSettings(**self.model_dump(include=set(EstimatorSettings.model_fields)))
@@ -109,7 +114,7 @@ class ModelStart(BabblingSettings, ControllerSettings, EstimatorSettings):
 class JacobianSettings(ModelStart):
     """Online estimation of the Jacobian (Yip and Camarillo, 2014; Li et al., 2017)."""
 
-    spread: Annotated[float, Field(gt=0, le=0.5)] = 0.25
+    spread: Annotated[float, Field(ge=0.01, le=0.5)] = 0.25
     """How far a probe moves one command, as a share of the range."""
 
     def controller(self, setup: Setup) -> StoredPolicy:
