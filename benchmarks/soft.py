@@ -27,7 +27,16 @@ from soft_cases import CONTROLLERS, DRY, EI, FALLING, decay, first_frequency, pl
 
 FAMILIES = ("jacobian-kalman", "jacobian-image", "curvature-corrected", "local-gp")
 FAMILIES += ("statics-mlp", "kinematics-elm")
-SAMPLES, DT, BATCH, TOLERANCE, LOAD = 200, 0.01, 64, 0.01, 0.72
+SAMPLES, DT, BATCH, TOLERANCE = 200, 0.01, 64, 0.01
+CONDITIONS = {
+    "Free": {},
+    "Loaded": {"env_args.load": 0.72},
+    "Sudden load, other modulus": {
+        "env_args.load": 0.72,
+        "env_args.design.load_time": 7,
+        "randomize.youngs_modulus": {"scale": [0.8, 1.2]},
+    },
+}
 ELASTICA = {1: 0.301721, 2: 0.493457, 5: 0.713792, 10: 0.810609}
 """The tip's deflection over the length, for each P L^2 / EI, from the elliptic integrals."""
 
@@ -67,36 +76,36 @@ def falling(arm, size=1):
 
 @table("Simulated seconds per core-second")
 def speed(options):
-    """Each simulator at its cheapest setting that stays within 1% of a very fine PyElastica rod."""
+    """Each simulator at its cheapest setting that stays within 1% of a fine PyElastica rod."""
     scene = FALLING.model_dump() | {"samples": SAMPLES, "dt": DT}
-    reference = peer("elastica_reference", "soft_peers.py", scene=scene, elements=300)
+    reference = peer("elastica_reference", "soft_peers.py", scene=scene, elements=100)
     errors = {
         (pieces, substeps): error(
             falling(FALLING.changed(pieces=pieces, max_step=DT / substeps))(), reference, scene
         )
         for pieces in range(1, 13)
-        for substeps in (1, 2, 3, 4, 10)
+        for substeps in (1, 2, 3)
     }
     fitting = [setting for setting, missed in errors.items() if missed < TOLERANCE]
     pieces, substeps = min(fitting, key=np.prod)
     arm = FALLING.changed(pieces=pieces, max_step=DT / substeps)
+    finest = falling(FALLING.changed(pieces=24, max_step=DT / 20))()
     results = {
         "Rollyard": {"setting": f"{pieces} pieces", "substeps": substeps}
-        | {"error": errors[pieces, substeps], "finest": errors[12, 10]}
+        | {"error": errors[pieces, substeps], "finest": error(finest, reference, scene)}
         | {"one": fastest(falling(arm), SAMPLES * DT)}
         | {"batch": fastest(falling(arm, BATCH), BATCH * SAMPLES * DT)}
     }
-    common = {"scene": scene, "reference": reference, "tolerance": TOLERANCE, "batch": BATCH}
+    common = {"scene": scene, "reference": reference, "batch": BATCH}
     names = options.only or ["PyElastica", "SoRoMoX"]
     if "PyElastica" in names:
-        results["PyElastica"] = peer("elastica", "soft_peers.py", **common)
+        results["PyElastica"] = peer("elastica", "soft_peers.py", tolerance=TOLERANCE, **common)
     if "SoRoMoX" in names:
-        fewest = min(fitting)[0]
-        state = np.random.default_rng(0).normal(0, [3, 3, 3, 0.1, 0.1, 0.1], (2, fewest, 6))
+        state = np.random.default_rng(0).normal(0, [3, 3, 3, 0.1, 0.1, 0.1], (2, pieces, 6))
         state = state.reshape(2, -1)
-        model = {"pieces": fewest, "quadrature": arm.quadrature, "strain": state.tolist()}
+        model = {"pieces": pieces, "quadrature": arm.quadrature, "strain": state.tolist()}
         results["SoRoMoX"] = theirs = peer("soromox", "soft_peers.py", **common, **model)
-        theirs["terms"] = disagreement(arm.changed(pieces=fewest), state, theirs["terms"])
+        theirs["terms"] = disagreement(arm, state, theirs["terms"])
     ours = results["Rollyard"]
     for name, result in results.items():
         yield {
@@ -109,7 +118,7 @@ def speed(options):
                 f"{ours[k] / result[k]:.0f}x" for k in ("one", "batch")
             ),
             "Check": {
-                "Rollyard": f"{ours['finest']:.2%} with 12 pieces and 1 ms",
+                "Rollyard": f"{ours['finest']:.2%} with 24 pieces and 0.5 ms",
                 "SoRoMoX": f"M and forces agree to {result.get('terms', 0):.0e}",
             }.get(name, ""),
         }
@@ -135,11 +144,12 @@ def shape(options):
         seconds = time.process_time() - began
         strain, _, target = np.split(steps.next_obs[:, 0], 3, axis=1)
         miss = np.abs(strain - target).max(axis=1)
+        settled = (np.flatnonzero(miss > 0.01)[-1] + 1) * env.dt
         yield {
             "Law": law,
             "Pieces": pieces,
             "Computing": f"{seconds:.1f} s for {len(miss) * env.dt:g} s",
-            "Within 0.01 after": f"{(np.flatnonzero(miss > 0.01)[-1] + 1) * env.dt:.2f} s",
+            "Within 0.01 after": f"{settled:.2f} s" if miss[-1] <= 0.01 else "not yet",
             "Last strain error": f"{miss[-1]:.1e}",
             "Last tip error": f"{1e3 * steps.episodes['error'][0]:.2f} mm",
             "Decay of V": f"{decay(steps.obs[:, 0], env.dt):.3f}/s" * (law == "backstepping"),
@@ -176,8 +186,8 @@ def controllers(options):
     for name in options.only or CONTROLLERS:
         trained(run := options.out / name, name, servo)
         experiment, row = load_experiment(run / "experiment.yaml"), {"Controller": name}
-        for title, load in (("Free", 0), ("Loaded", LOAD)):
-            scores = evaluate(run, [f"env_args.load={load}"], episodes=options.episodes)
+        for title, conditions in CONDITIONS.items():
+            scores = evaluate(run, conditions, episodes=options.episodes)
             mean, worst = 1e3 * scores["error_mean"], 1e3 * scores["worst_error_mean"]
             row[title] = f"{mean:.2f} ({worst:.1f})"
         watch = Stopwatch(load_policy(run))
