@@ -11,7 +11,9 @@ import json
 import multiprocessing
 import os
 import resource
+import sys
 import tempfile
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 
@@ -59,12 +61,18 @@ if __name__ == "__main__":
     parser.add_argument("--json", action="store_true", help="a line for each result, as it comes")
     options = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    results, fresh = [], multiprocessing.get_context("spawn")
+    results, failures, fresh = [], 0, multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as process:
         for case in options.cases or CASES:
             for size in options.sizes:
-                results.append(process.submit(measure, case, size, options.peers).result())
+                outcome = process.submit(measure, case, size, options.peers)
+                if error := outcome.exception():
+                    failures += 1
+                    traceback.print_exception(error)
+                    continue
+                results.append(outcome.result())
                 if options.json:
                     print(json.dumps(results[-1]), flush=True)
     if not options.json:
         show("Processor time. A ratio above 1 is Rollyard's lead.", list(map(line, results)))
+    sys.exit(bool(failures))

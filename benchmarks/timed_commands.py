@@ -8,15 +8,8 @@ import numpy as np
 from harness import rollyard
 from peers import cost
 from rollyard.tracking.files import to_yaml
-from timed_learners import QUIET, drift, sizes
+from timed_learners import QUIET, drift, once, sizes
 from workloads import Drift
-
-
-def once(work):
-    """Processor seconds of one call."""
-    began = time.process_time()
-    work()
-    return time.process_time() - began
 
 
 def trained(large, algorithm=None, **keys):

@@ -27,6 +27,13 @@ def drift(large, algorithm, activation="tanh", **keys):
     } | keys
 
 
+def once(work):
+    """Processor seconds of one call."""
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
 class Enough(Exception):
     pass
 
@@ -132,12 +139,26 @@ def cloning(large, peers):
     return what, "update", {"Rollyard": ours, "plain torch": cost(advance, 2)}
 
 
-def preset(name, counter, unit, small, big, large, peers):
-    """A family that no peer has. Its two sizes show how the cost grows."""
-    what, keys = big if large else small
-    return f"`{name}`, {what}", unit, {"Rollyard": training_cost(name, counter, keys)}
+def growth(preset, what, key, values, keys, large, peers):
+    """A family that no peer has: a whole short run, in which one key grows tenfold."""
+    from rollyard.cluster import train
+
+    train(preset, QUIET | keys | {key: values[0]}, out="warm")
+    spent = once(lambda: train(preset, QUIET | keys | {key: values[large]}, out="run"))
+    return f"`{preset}`, {values[large]:,} {what}", "run", {"Rollyard": spent}
 
 
+ONCE = {"stop": {"updates": 1}}
+FEW_UPDATES = {f"algorithm.{part}_updates": 100 for part in ("encoder", "map", "forward")}
+GROWTH = {
+    "pilco": ("arm-pilco", "episodes of data", "algorithm.random_episodes", (8, 80), ONCE),
+    "tabular": ("arm-tabular", "steps", "stop.steps", (300, 3000), {}),
+    "jacobian": ("soft-track", "episodes scored", "eval.episodes", (6, 60), {}),
+    "inverse": ("soft-inverse", "samples", "algorithm.samples", (400, 4000), {"search": None}),
+    "gps": ("peg-gps", "environments", "envs", (60, 600), ONCE),
+    "game": ("arm-game", "episodes scored", "eval.episodes", (64, 640), {}),
+    "pclast": ("maze-rooms", "samples", "algorithm.samples", (40_000, 400_000), FEW_UPDATES),
+}
 CASES = {
     "ppo": partial(on_policy, "ppo", ("SB3", "SBX")),
     "rllib.ppo": partial(on_policy, "rllib.ppo", ("RLlib",)),
@@ -145,4 +166,5 @@ CASES = {
     "dqn": partial(off_policy, "dqn"),
     "ars": evolution,
     "bc": cloning,
+    **{name: partial(growth, *case) for name, case in GROWTH.items()},
 }
