@@ -29,17 +29,20 @@ def pybullet(large, peers):
 
     joints, size = (20, 1024) if large else (4, 64)
     (urdf := Path("chain.urdf").resolve()).write_text(chain_urdf(joints))
-    _, ours = sampling("workloads:chain", size, urdf=str(urdf))
-    driven, rng = list(range(joints)), np.random.default_rng(0)
+    env, ours = sampling("workloads:chain", size, urdf=str(urdf))
+    driven, rng, body = list(range(joints)), np.random.default_rng(0), env.body
+    motors = {"forces": [5] * joints}
 
     def advance():
-        for arm, target in enumerate(rng.normal(0, 0.6, (size, joints)).clip(-1, 1).tolist()):
+        targets = rng.normal(0, 0.6, (size, joints)).clip(-1, 1).tolist()
+        for (arm, world), target in zip(body._instances, targets, strict=True):
             pb.setJointMotorControlArray(
-                arm, driven, pb.POSITION_CONTROL, target, forces=[5] * joints
+                arm, driven, pb.POSITION_CONTROL, target, **motors, physicsClientId=world
             )
-        pb.stepSimulation()
-        for arm in range(size):
-            pb.getJointStates(arm, driven), pb.getLinkState(arm, joints - 1, 0, 1)
+        for world in body._worlds:
+            pb.stepSimulation(world)
+        for arm, world in body._instances:
+            pb.getJointStates(arm, driven, world), pb.getLinkState(arm, joints - 1, 0, 1, world)
         return size
 
     return f"{joints} joints, {size} arms", "step", {"Rollyard": ours, "bare": cost(advance, 2)}

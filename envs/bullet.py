@@ -16,9 +16,11 @@ from .native import pybullet, silenced
 pb = pybullet()
 
 GRAVITY = 9.81
-# Instances share one world, because a world costs tens of megabytes. They stand too far apart
-# to meet, which PyBullet's double precision allows.
+# Instances share worlds, because a world costs tens of megabytes. They stand too far apart to
+# meet, which PyBullet's double precision allows.
 SPACING = 500.0
+# The time to step a world grows with the square of what is in it.
+WORLD_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,14 @@ class BulletBody(Body):
         self._substep, self._control = dt / substeps, control
         self.takes = "angles" if control == "position" else ""
         self._free = free_base_height is not None
-        self._world = {"physicsClientId": pb.connect(pb.DIRECT)}
-        pb.setGravity(0, 0, -GRAVITY, **self._world)
-        pb.setPhysicsEngineParameter(
-            fixedTimeStep=dt, numSubSteps=substeps, deterministicOverlappingPairs=1, **self._world
-        )
         self._origins = np.zeros((size, 3))
-        self._origins[:, :2] = SPACING * np.stack(np.divmod(np.arange(size), 32), axis=1)
-        self._bodies = self._load(path, free_base_height or 0.0)
-        self._starts = [pb.getBasePositionAndOrientation(b, **self._world) for b in self._bodies]
+        self._origins[:, :2] = SPACING * np.stack(np.divmod(np.arange(size) % WORLD_SIZE, 32), 1)
+        self._worlds: list[int] = []
+        self._instances: list[tuple[int, int]] = []
+        """The id of each one's body, and of its world."""
+        for first in range(0, size, WORLD_SIZE):
+            self._add_world(substeps, self._origins[first : first + WORLD_SIZE], free_base_height)
+        self._starts = [pb.getBasePositionAndOrientation(*instance) for instance in self._instances]
         self._describe(joints, tip, servo)
         self._values = {
             name: np.tile(parameter.nominal, (size, 1))
@@ -79,29 +80,35 @@ class BulletBody(Body):
         self._camera: Camera | None = None
         self._start_motors()
 
-    def _load(self, path: Path, height: float) -> list[int]:
+    def _add_world(self, substeps: int, origins: Array, height: float | None) -> None:
+        self._worlds.append(client := pb.connect(pb.DIRECT))
+        world, path = {"physicsClientId": client}, self.model_files[0]
+        pb.setGravity(0, 0, -GRAVITY, **world)
+        pb.setPhysicsEngineParameter(
+            fixedTimeStep=self.dt, numSubSteps=substeps, deterministicOverlappingPairs=1, **world
+        )
         if self._free:
-            plane = pb.createCollisionShape(pb.GEOM_PLANE, **self._world)
-            floor = pb.createMultiBody(0, plane, **self._world)
+            floor = pb.createMultiBody(0, pb.createCollisionShape(pb.GEOM_PLANE, **world), **world)
             # Bullet multiplies the two frictions in a contact, so the link's own value decides.
-            pb.changeDynamics(floor, -1, lateralFriction=1.0, **self._world)
+            pb.changeDynamics(floor, -1, lateralFriction=1.0, **world)
         options = {"useFixedBase": not self._free, "flags": pb.URDF_USE_INERTIA_FROM_FILE}
         try:
             with silenced():
-                return [
-                    pb.loadURDF(str(path), (x, y, height), **options, **self._world)
-                    for x, y, _ in self._origins
+                self._instances += [
+                    (pb.loadURDF(str(path), (x, y, height or 0.0), **options, **world), client)
+                    for x, y, _ in origins
                 ]
         except pb.error:
+            self.close()
             raise UserError(f"PyBullet cannot load {path}: check its XML and mesh paths") from None
 
     def _describe(self, joints: list[str] | None, tip: str | None, servo: Servo) -> None:
-        body = self._bodies[0]
-        count = pb.getNumJoints(body, **self._world)
-        info = [pb.getJointInfo(body, index, **self._world) for index in range(count)]
+        body, client = self._instances[0]
+        count = pb.getNumJoints(body, client)
+        info = [pb.getJointInfo(body, index, client) for index in range(count)]
         single_axis = (pb.JOINT_REVOLUTE, pb.JOINT_PRISMATIC)
         movable = {row[1].decode(): row for row in info if row[2] in single_axis}
-        links = {pb.getBodyInfo(body, **self._world)[0].decode(): -1}
+        links = {pb.getBodyInfo(body, client)[0].decode(): -1}
         links |= {row[12].decode(): row[0] for row in info}
         self.joints = list(joints or movable)
         if not self.joints:
@@ -112,7 +119,7 @@ class BulletBody(Body):
         if tip is not None and tip not in list(links)[1:]:
             raise unknown("link", tip, list(links)[1:])
         self._tip = links[tip] if tip else count - 1
-        centre = pb.getDynamicsInfo(body, self._tip, **self._world)[3:5]
+        centre = pb.getDynamicsInfo(body, self._tip, client)[3:5]
         self._tip_offset = np.array(pb.invertTransform(*centre)[0]) if any(centre[0]) else None
         self._movable = [row[0] for row in movable.values()]
         self._driven = [movable[name][0] for name in self.joints]
@@ -120,7 +127,7 @@ class BulletBody(Body):
         self.low = np.where(low < high, low, -np.inf)
         self.high = np.where(low < high, high, np.inf)
         self._links = list(links.values())
-        dynamics = [pb.getDynamicsInfo(body, link, **self._world) for link in self._links]
+        dynamics = [pb.getDynamicsInfo(body, link, client) for link in self._links]
         self._inertia = np.array([row[2] for row in dynamics])
         self._linkage = Linkage(self.size, self.joints)
         self.parameters = {
@@ -150,9 +157,9 @@ class BulletBody(Body):
             self.set("max_speed", np.arange(self.size), self._values["max_speed"])
             return
         released = [0.0] * len(self._driven)
-        for body in self._bodies:
+        for body, client in self._instances:
             pb.setJointMotorControlArray(
-                body, self._driven, pb.VELOCITY_CONTROL, forces=released, **self._world
+                body, self._driven, pb.VELOCITY_CONTROL, forces=released, physicsClientId=client
             )
 
     def set(self, name: str, ids: Array, values: Array) -> None:
@@ -163,20 +170,21 @@ class BulletBody(Body):
         self._stretched |= name == "link_length"
         vars(self).pop("_servos", None)
         for index, row in zip(ids, values.tolist(), strict=True):
-            self._apply(name, self._bodies[index], row)
+            self._apply(name, *self._instances[index], row)
 
-    def _apply(self, name: str, body: int, values: list[float]) -> None:
+    def _apply(self, name: str, body: int, client: int, values: list[float]) -> None:
         """Hand PyBullet the parameters that it stores. `step` applies the others."""
+        world = {"physicsClientId": client}
         for part, value in enumerate(values):
             if name == "link_mass" and (nominal := self.parameters[name].nominal[part]) > 0:
                 inertia = (self._inertia[part] * (value / nominal)).tolist()
                 pb.changeDynamics(
-                    body, self._links[part], mass=value, localInertiaDiagonal=inertia, **self._world
+                    body, self._links[part], mass=value, localInertiaDiagonal=inertia, **world
                 )
             elif name == "friction":
-                pb.changeDynamics(body, self._links[part], lateralFriction=value, **self._world)
+                pb.changeDynamics(body, self._links[part], lateralFriction=value, **world)
             elif name == "damping":
-                pb.changeDynamics(body, self._driven[part], jointDamping=value, **self._world)
+                pb.changeDynamics(body, self._driven[part], jointDamping=value, **world)
             elif name == "max_speed":
                 # Only this call takes a speed limit. The motor keeps it through later commands.
                 pb.setJointMotorControl2(
@@ -184,7 +192,7 @@ class BulletBody(Body):
                     self._driven[part],
                     pb.POSITION_CONTROL,
                     maxVelocity=max(value, 1e-9),
-                    **self._world,
+                    **world,
                 )
 
     def reset(self, ids: Array, position: Array, velocity: Array | None = None) -> None:
@@ -196,23 +204,24 @@ class BulletBody(Body):
         pose[:, self._driven, 0], speed[:, self._driven, 0] = position, velocity
         rows = zip(ids, *(x[:, self._movable].tolist() for x in (pose, speed)), strict=True)
         for index, angles, rates in rows:
-            body = self._bodies[index]
+            body, client = self._instances[index]
             if self._free:
-                pb.resetBasePositionAndOrientation(body, *self._starts[index], **self._world)
-            pb.resetJointStatesMultiDof(body, self._movable, angles, rates, **self._world)
+                pb.resetBasePositionAndOrientation(body, *self._starts[index], client)
+            pb.resetJointStatesMultiDof(body, self._movable, angles, rates, physicsClientId=client)
         self._torque[ids] = 0
         self._readings = None
 
     def push(self, force: Array) -> None:
         for index in np.flatnonzero(force.any(axis=1)):
-            self._force(self._bodies[index], -1 if self._free else self._tip, force[index].tolist())
+            self._force(index, -1 if self._free else self._tip, force[index].tolist())
 
-    def _force(self, body: int, link: int, force: list[float]) -> None:
+    def _force(self, index: int, link: int, force: list[float]) -> None:
+        body, client = self._instances[index]
         if link < 0:
-            centre = pb.getBasePositionAndOrientation(body, **self._world)[0]
+            centre = pb.getBasePositionAndOrientation(body, client)[0]
         else:
-            centre = pb.getLinkState(body, link, 0, 1, **self._world)[0]
-        pb.applyExternalForce(body, link, force, centre, pb.WORLD_FRAME, **self._world)
+            centre = pb.getLinkState(body, link, 0, 1, client)[0]
+        pb.applyExternalForce(body, link, force, centre, pb.WORLD_FRAME, client)
 
     @cached_property
     def _servos(self) -> tuple[list[list[float]], list[list[float]]]:
@@ -223,25 +232,26 @@ class BulletBody(Body):
         return gains.tolist(), values["max_torque"].tolist()
 
     def step(self, command: Array, ids: Array | None = None) -> None:
-        values, client = self._values, self._world["physicsClientId"]
+        values, instances = self._values, self._instances
         drive, command = pb.setJointMotorControlArray, self._linkage(command)
         if self._control == "position":
             targets = command - values["compliance"] * self._torque
             rows, mode = (targets.tolist(), *self._servos), pb.POSITION_CONTROL
             driven, still = self._driven, [0.0] * len(self._driven)
-            for body, target, gain, limit in zip(self._bodies, *rows, strict=True):
+            for (body, client), target, gain, limit in zip(instances, *rows, strict=True):
                 drive(body, driven, mode, target, still, limit, gain, physicsClientId=client)
         else:
             most = values["max_torque"]
             self._torque = np.clip(command * values["gain"], -most, most)
-            for body, torque in zip(self._bodies, self._torque.tolist(), strict=True):
+            for (body, client), torque in zip(instances, self._torque.tolist(), strict=True):
                 drive(body, self._driven, pb.TORQUE_CONTROL, forces=torque, physicsClientId=client)
-        # The world has one gravity, so an instance's own is a force on each of its links.
+        # A world has one gravity, so an instance's own is a force on each of its links.
         for index in (values["gravity"][:, 0] != GRAVITY).nonzero()[0]:
             lift = values["link_mass"][index] * (GRAVITY - values["gravity"][index])
             for part in np.flatnonzero(lift):
-                self._force(self._bodies[index], self._links[part], [0.0, 0.0, lift[part]])
-        pb.stepSimulation(client)
+                self._force(index, self._links[part], [0.0, 0.0, lift[part]])
+        for client in self._worlds:
+            pb.stepSimulation(client)
         self._readings = self._measure(stepped=True)
 
     def read(self) -> Readings:
@@ -250,8 +260,8 @@ class BulletBody(Body):
         return self._readings
 
     def _measure(self, stepped: bool) -> Readings:
-        client, bodies = self._world["physicsClientId"], self._bodies
-        states = [state for b in bodies for state in pb.getJointStates(b, self._driven, client)]
+        instances, driven = self._instances, self._driven
+        states = [x for body, client in instances for x in pb.getJointStates(body, driven, client)]
         position, velocity, _, torque = zip(*states, strict=True)
         joints = np.fromiter(position + velocity + torque, float).reshape(3, self.size, -1)
         if stepped and self._control == "position":
@@ -264,9 +274,9 @@ class BulletBody(Body):
             "tip": self._tips(joints[0]),
         }
         if self._free:
-            poses = np.array([sum(pb.getBasePositionAndOrientation(b, client), ()) for b in bodies])
+            poses = np.array([sum(pb.getBasePositionAndOrientation(*x), ()) for x in instances])
             poses[:, :3] -= self._origins
-            velocities = np.array([sum(pb.getBaseVelocity(b, client), ()) for b in bodies])
+            velocities = np.array([sum(pb.getBaseVelocity(*x), ()) for x in instances])
             readings |= {"base_pose": poses, "base_velocity": velocities}
         return readings
 
@@ -275,8 +285,7 @@ class BulletBody(Body):
             # PyBullet cannot resize a link, so a length moves the tip and leaves the dynamics.
             return self.skeleton.stretched_tip(position, self._values["link_length"])
         # PyBullet rounds a link's origin to float32, too coarse this far out, but not its centre.
-        client = self._world["physicsClientId"]
-        frames = [pb.getLinkState(body, self._tip, 0, 1, client) for body in self._bodies]
+        frames = [pb.getLinkState(x, self._tip, 0, 1, client) for x, client in self._instances]
         tips = np.array([frame[0] for frame in frames])
         if self._tip_offset is not None:
             turns = np.array([frame[1] for frame in frames])
@@ -286,14 +295,13 @@ class BulletBody(Body):
 
     def render(self, marker: Array | None = None) -> Array:
         if self._camera is None:
-            body = self._bodies[0]
-            frames = pb.getLinkStates(body, self._links[1:], 0, 1, **self._world)
+            body, client = self._instances[0]
+            frames = pb.getLinkStates(body, self._links[1:], 0, 1, client)
             offsets = np.array([frame[4] for frame in frames]) - self._starts[0][0]
             reach = max(float(np.linalg.norm(offsets, axis=1).max()), 0.1)
-            self._camera = Camera(self._world["physicsClientId"], body, reach, floor=True)
+            self._camera = Camera(client, body, reach, floor=True)
         return self._camera.picture(marker)
 
     def close(self) -> None:
-        if self._world:
-            pb.disconnect(**self._world)
-            self._world = {}
+        while self._worlds:
+            pb.disconnect(self._worlds.pop())

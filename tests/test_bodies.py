@@ -1,5 +1,8 @@
 """Both simulators against closed-form mechanics, each instance with parameters of its own."""
 
+from contextlib import closing
+
+import gymnasium
 import numpy as np
 import pytest
 from rollyard.envs.bullet import BulletBody, Servo
@@ -79,6 +82,19 @@ def test_a_servo_lags_keeps_its_speed_limit_and_sags(tmp_path):
     )
     sagging = run(servo("0 0 1"), steps=100, compliance=[0, 1e-5])["position"]
     np.testing.assert_allclose(sagging, [0, -2 * 9.81e-5], atol=2e-6)
+
+
+def test_instances_in_separate_worlds_move_as_in_one(monkeypatch):
+    def rollout():
+        drawn = dict.fromkeys(("link_mass", "gravity", "max_speed"), {"scale": [0.5, 1.0]})
+        drawn["push_force"] = {"range": [0.5, 1.0]}
+        with closing(gymnasium.make_vec("rollyard/ArmReach-v0", 5, randomize=drawn)) as env:
+            env.reset(seed=0)
+            return [env.step(np.full((5, 4), 0.3))[0] for _ in range(20)]
+
+    together = rollout()
+    monkeypatch.setattr("rollyard.envs.bullet.WORLD_SIZE", 2)
+    np.testing.assert_allclose(rollout(), together, atol=1e-6)
 
 
 def test_a_free_base_slides_on_the_floor_with_its_own_friction(tmp_path):

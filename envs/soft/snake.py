@@ -32,17 +32,20 @@ class Snake(BulletBody):
         self._values["rolling"] = np.zeros((size, 1))
         self.set("rolling", np.arange(size), np.tile(self.parameters["rolling"].nominal, (size, 1)))
 
-    def _apply(self, name: str, body: int, values: list[float]) -> None:
+    def _apply(self, name: str, body: int, client: int, values: list[float]) -> None:
         if name != "rolling":
-            super()._apply(name, body, values)
+            super()._apply(name, body, client, values)
             return
         for link in self._links:
-            pb.changeDynamics(body, link, anisotropicFriction=(values[0], 1, 1), **self._world)
+            pb.changeDynamics(
+                body, link, anisotropicFriction=(values[0], 1, 1), physicsClientId=client
+            )
 
     def render(self, marker: Array | None = None) -> Array:
         # The view must hold the next goal, and the floor's pattern shows the motion.
         if self._camera is None:
-            self._camera = Camera(self._world["physicsClientId"], self._bodies[0], 0.8, floor=False)
+            body, client = self._instances[0]
+            self._camera = Camera(client, body, 0.8, floor=False)
         return super().render(marker)
 
 
