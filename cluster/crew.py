@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
 
-from ..tracking.errors import TrainingError, UserError
+from ..tracking.errors import TrainingError, UnavailableError, UserError
 from .parcel import Files, identity
 from .versions import require_same, versions
 from .worker import Assignment, Share, Worker
@@ -99,8 +99,14 @@ class Crew:
                 return
             self._advance()
 
-    def deal(self) -> list[Hand]:
-        """The actors that can work now, at least one, with the environments shared among them."""
+    def assemble(self) -> None:
+        """Many actors that start on few cores all arrive late, and are then worth waiting for."""
+        self.muster(list(self.hands))
+        if not self.ready:
+            self._await_one()
+            self.muster(list(self.hands))
+
+    def _await_one(self) -> None:
         began, told = time.monotonic(), False
         self.follow()
         while not self.ready:
@@ -108,10 +114,14 @@ class Crew:
             if self._refusal and states == {"refused"}:
                 raise self._refusal
             if not told and time.monotonic() - began > SILENT_SECONDS:
-                log.warning("waiting for a free CPU on the cluster")
+                log.warning("waiting for a worker to start, which needs a free CPU on the cluster")
                 told = True
             time.sleep(0.1)
             self.follow()
+
+    def deal(self) -> list[Hand]:
+        """The actors that can work now, at least one, with the environments shared among them."""
+        self._await_one()
         ready = self.ready
         for hand, envs in zip(ready, split(self._job.envs.stop, len(ready)), strict=True):
             if hand.share is None or hand.share.envs != envs:
@@ -195,7 +205,7 @@ class Crew:
             raise error from None
         if not any(other.state == "refused" and other.node == hand.node for other in self.hands):
             log.warning("the node %s is left out: %s", hand.host, error)
-        hand.state, self._refusal = "refused", error
+        hand.state, self._refusal = "refused", UnavailableError(f"the node {hand.host}: {error}")
 
     def unresponsive(self) -> set[str]:
         """The nodes that are silent as a whole. Their workers get no benefit of the doubt."""

@@ -121,7 +121,7 @@ class RayPool(Pool):
         self._numbers = itertools.count()
         self.crew = Crew(job, count, files)
         try:
-            self.crew.muster(list(self.crew.hands))
+            self.crew.assemble()
             self.crew.deal()
         except BaseException:
             self.crew.close()

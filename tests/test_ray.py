@@ -1,5 +1,6 @@
 """Workers as real Ray actors. One private Ray serves the whole file."""
 
+import itertools
 import os
 import signal
 import socket
@@ -112,6 +113,14 @@ def test_more_workers_than_the_cluster_has_cpus_are_refused():
     with pytest.raises(UserError, match="workers: 5 need a CPU each, and the cluster has 2"):
         train(experiment(workers=5), out="run")
     Run("run").require_vacant()
+
+
+def test_a_run_begins_with_all_its_workers_however_late_the_first_is(monkeypatch):
+    muster, calls = crew.Crew.muster, itertools.count()
+    monkeypatch.setattr(crew.Crew, "muster", lambda *given: next(calls) and muster(*given))
+    recipe = load_experiment(experiment()).recipe()
+    with closing(RayPool(Assignment(recipe, recipe, slice(0, 8), (0,)), 2)) as pool:
+        assert [hand.share.seed for hand in pool.crew.ready] == [(0, 0)] * 2
 
 
 def test_a_request_is_published_once_for_all_workers(monkeypatch):

@@ -16,7 +16,11 @@ class StorageError(TrainingError):
     """A file could not be written, as on a full disk."""
 
 
-class BusyError(UserError):
+class UnavailableError(UserError):
+    """A robot or a machine cannot be used as it is now. The experiment is not at fault."""
+
+
+class BusyError(UnavailableError):
     """Another process is writing to the run folder."""
 
 
