@@ -61,30 +61,34 @@ class Mirror:
         if remote and RECORD not in remote:
             raise UserError(f"{self._label} is not empty, and holds no run")
         wanted = {name: s for name, s in remote.items() if everything or not _is_wandb(name)}
-        if self._ahead.exists() and (own := self._local.get(RECORD)):
-            if not remote or continues(own, self._store.get(RECORD)):
-                self._sent = dict.fromkeys(wanted)
-                return
+        local, own = self._local.listing(), self._local.get(RECORD)
+        theirs = self._store.get(RECORD) if own and remote else None
+        if (ahead := bool(own) and self._ahead.exists()) and (not remote or continues(own, theirs)):
+            self._sent = dict.fromkeys(wanted)
+            return
+        # What was added to a copy of this run, as by `eval --robot`, goes with the next upload.
+        sound = not ahead and continues(theirs, own)
+        stale = [name for name in local.keys() - remote.keys() if not sound or is_step(name)]
+        if ahead or any("robots/" in name for name in stale):
             self._set_aside()
-        local = self._local.listing()
         for name in sorted(wanted, key=_turn):
             # A store's clock can be as coarse as a second, in which a small file changes twice.
             same = local.get(name) == wanted[name] and not name.endswith((".json", ".yaml"))
             if not same and (data := self._store.get(name)) is not None:
                 self._local.put(name, data)
                 os.utime(self._folder / name, ns=(wanted[name][1],) * 2)
-        for name in local.keys() - remote.keys():
+        for name in stale:
             self._local.delete(name)
-        self._sent = dict(self._local.listing())
+        self._sent = {name: s for name, s in self._local.listing().items() if name in remote}
 
     def _set_aside(self) -> None:
-        """Another machine has gone on from an older state. A robot's steps may be only here."""
+        """The store has gone another way. A robot's steps may be only here."""
         aside = self._folder.with_name(f"{self._folder.name}-unsent-{secrets.token_hex(2)}")
         try:
             shutil.copytree(self._folder, aside, ignore=shutil.ignore_patterns(*BOOKKEEPING))
         except OSError as error:
             raise StorageError(f"cannot write {aside}: {error}") from None
-        self._ahead.unlink()
+        self._ahead.unlink(missing_ok=True)
         log.warning("%s went on elsewhere. This machine's state is kept in %s", self._label, aside)
 
     def push(self, everything: bool = False) -> None:
