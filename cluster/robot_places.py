@@ -9,7 +9,7 @@ from ..hardware_actors.fit import task_for
 from ..hardware_actors.operations import find_robot, require_armed
 from ..hardware_actors.robot import Robot
 from ..hardware_actors.settings import EMULATED, RobotFile, is_file
-from ..tracking.errors import UserError, unknown
+from ..tracking.errors import UnavailableError, UserError, unknown
 from .experiment import Experiment
 from .node import resource
 
@@ -52,11 +52,11 @@ def served(name: str) -> dict[str, Any]:
     if resource(name) not in (resources := ray.cluster_resources()):
         prefix = resource("")
         names = [key.removeprefix(prefix) for key in resources if key.startswith(prefix)]
-        raise UserError(f"robots: {unknown('served robot', name, names)}")
+        raise UnavailableError(f"robots: {unknown('served robot', name, names)}")
     # Ray takes a moment to notice that the last run has let go.
     deadline = time.monotonic() + HANDOVER_SECONDS
     while resource(name) not in ray.available_resources():
         if time.monotonic() > deadline:
-            raise UserError(f"robots: {name} is leased to another run")
+            raise UnavailableError(f"robots: {name} is leased to another run")
         time.sleep(0.05)
     return {"resources": {resource(name): 1}, "scheduling_strategy": "DEFAULT"}

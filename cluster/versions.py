@@ -6,7 +6,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from ..tracking.errors import UserError
+from ..tracking.errors import UnavailableError
 from ..tracking.provenance import PACKAGES
 
 FOLDERS = ("tracking", "envs", "algorithms", "hardware_actors", "cluster", "tuning")
@@ -31,7 +31,7 @@ def require_same(own: dict[str, str], heads: dict[str, str], who: str) -> None:
         if own.get(name) != version
     ]
     if differences:
-        raise UserError(
+        raise UnavailableError(
             f"{who} has other package versions than the cluster: {', '.join(differences)}. "
             "Install the same checkout with `pip install -c constraints.txt .` on every machine"
         )

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..tracking.errors import UserError
+from ..tracking.errors import UnavailableError, UserError
 from .client import PROTOCOL, Client, guards
 from .emulators.launch import emulated_robot, with_emulated_sensors
 from .faults import Disconnected, Fault
@@ -147,9 +147,11 @@ def require_armed(file: RobotFile) -> None:
     if status is None or not status["armed"]:
         reason = status["reason"] if status else "its guard is not running"
         target = file.name if status else "FILE"
-        raise UserError(f"{file.name} is not armed ({reason}): run `rollyard robot arm {target}`")
+        raise UnavailableError(
+            f"{file.name} is not armed ({reason}): run `rollyard robot arm {target}`"
+        )
     if status["leased_to"]:
-        raise UserError(f"{file.name} is leased to {status['leased_to']}")
+        raise UnavailableError(f"{file.name} is leased to {status['leased_to']}")
 
 
 @contextmanager

@@ -13,8 +13,10 @@ from rollyard.cluster import load_experiment, resume, robots, train
 from rollyard.cluster.local_ray import connected
 from rollyard.envs.recording import load_recording
 from rollyard.hardware_actors.processes import this_process
-from rollyard.tracking.errors import UserError
+from rollyard.tracking.errors import TrainingError, UserError
+from rollyard.tracking.ledger import Ledger
 from rollyard.tracking.run import Run
+from rollyard.tuning import sweep
 from support import Background, build, experiment, experiment_file, rows, wait_for
 from test_guard import QUICK
 
@@ -174,6 +176,10 @@ def test_a_served_robot_is_leased_to_one_run_after_another(tmp_path, monkeypatch
                 data = experiment(**reach(robots=[rig.name]))
                 train(data, out="run", address=address, on_progress=failing)
             assert rig.seconds_to_safety(error.value.args[0]) < SOON
+            # The disarmed robot ends a sweep, and none of its trials.
+            with pytest.raises(TrainingError, match=r"not armed.*Resume the sweep"):
+                sweep(data | {"search": {"trials": 2}}, out="sweep", address=address)
+            assert [trial.state for trial in Ledger.read(Run("sweep")).trials] == ["running"]
             serving.process.send_signal(signal.SIGINT)
             wait_for(
                 lambda: not any("ray" in " ".join(p.info["cmdline"]) for p in serving.family())

@@ -96,6 +96,10 @@ class Visit:
                 _settled[name] = self._parcel
                 self._parcel.settle()
 
+    @property
+    def remote(self) -> bool:
+        return self._depot is not None
+
     @contextmanager
     def moved(self, job: Job) -> Iterator[Job]:
         """The job as it runs on this machine."""

@@ -5,6 +5,7 @@ only now and then, and cannot join population-based training with a searcher.
 """
 
 import os
+import socket
 import sys
 import tempfile
 import time
@@ -23,7 +24,7 @@ from ray.tune.execution.tune_controller import TuneController
 from ..cluster.experiment import Experiment
 from ..cluster.interrupts import Interrupts
 from ..cluster.parcel import Files
-from ..tracking.errors import StorageError, UserError
+from ..tracking.errors import StorageError, TrainingError, UserError
 from ..tracking.ledger import trial_run
 from ..tracking.mirror import WRITER
 from .depot import Visit, open_depot
@@ -48,13 +49,15 @@ def _trainable(config: dict[str, Any]) -> None:
     sys.path[:] = dict.fromkeys([*config["path"], *sys.path])
     try:
         visit = Visit(config["depot"])
-    except (StorageError, UserError) as error:
-        outcome = Outcome(error=str(error), temporary=True)
-    else:
         job, recipe = cloudpickle.loads(bytes.fromhex(config["job"]))
         recipe.register()
         with visit.moved(job) as here:
             outcome = run_job(here, heartbeat)
+            if outcome.error and visit.remote:
+                # The sweep's own machine has made this environment, so this one is at fault.
+                here.experiment.recipe().make(1).close()
+    except (StorageError, UserError, ImportError) as error:
+        outcome = Outcome(error=f"on {socket.gethostname()}, {error}", temporary=True)
     tune.report({"outcome": [asdict(outcome)]})
 
 
@@ -96,8 +99,16 @@ class _Outcomes(tune.Callback):
     def __init__(self, planner: Planner, on_change: Callable[[], None], interrupts: Interrupts):
         self._planner, self._on_change, self._interrupts = planner, on_change, interrupts
         self._deaths: Counter[str] = Counter()
+        self.failure: TrainingError | None = None
+        """What ends the sweep. Tune would only log an error from a trial's completion."""
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        try:
+            self._record(trial)
+        except TrainingError as error:
+            self.failure = self.failure or error
+
+    def _record(self, trial: Any) -> None:
         planner = self._planner
         done = planner.record(trial.config["name"], Outcome(**trial.last_result["outcome"][0]))
         if trial.config["depot"] and (run := trial_run(planner.run, done)).experiment_file.exists():
@@ -117,6 +128,8 @@ class _Outcomes(tune.Callback):
         self._on_change()
         if self._interrupts.waiting:
             self._planner.robots.stop()
+            raise _Interrupted
+        if self.failure:
             raise _Interrupted
 
 
@@ -144,19 +157,25 @@ def reserve(examples: Sequence[Experiment], pinned: bool) -> tuple[Any, int]:
         max(int(getattr(e, key)) for e in examples) for key in ("workers", "threads")
     )
     cpus = int(resources.get("CPU", 0))
-    largest = max(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    largest = max(int(node.get("CPU", 0)) for node in nodes)
     if workers > cpus or threads > largest:
         raise UserError(
             f"workers, threads: a trial needs {workers} CPUs for its workers and {threads} on one "
             f"node for its learner, but the cluster has {cpus}, with at most {largest} on a node"
         )
-    # As in `train`, a learner may share the cores of its workers when there are no others.
-    learner: dict[str, float] = {"CPU": min(threads, cpus - workers)}
-    side_by_side = max(cpus // (workers + threads), 1)
-    if resources.get("GPU") and any(example.device != "cpu" for example in examples):
-        learner["GPU"] = 1 / -(-side_by_side // resources["GPU"])
-    if pinned:
-        learner[f"node:{ray.util.get_node_ip_address()}"] = 0.001
+    side_by_side, devices = max(cpus // (workers + threads), 1), {e.device for e in examples}
+    learner: dict[str, float] = {f"node:{ray.util.get_node_ip_address()}": 0.001} if pinned else {}
+    homes = [node for node in nodes if learner.keys() <= node.keys()]
+    # Unless a trial insists on a GPU, a share of one must not keep it from any node.
+    everywhere = all(node.get("GPU") for node in homes if pinned or node.get("CPU"))
+    if any(node.get("GPU") for node in homes) and (
+        "cuda" in devices or ("auto" in devices and everywhere)
+    ):
+        homes = [node for node in homes if node.get("GPU")]
+        learner["GPU"] = 1 / -(-side_by_side // sum(node["GPU"] for node in homes))
+    # As in `train`, a learner reserves no cores that its workers need, or that its node lacks.
+    learner["CPU"] = min(threads, cpus - workers, max(node.get("CPU", 0) for node in homes))
     return tune.PlacementGroupFactory([learner] + [{"CPU": 1}] * workers), side_by_side
 
 
@@ -177,7 +196,7 @@ def execute(
         # Tune keeps an actor only while a trial waits for it, and a new one loads torch again.
         "TUNE_MAX_PENDING_TRIALS_PG": str(side_by_side),
     }
-    interrupts = Interrupts()
+    outcomes = _Outcomes(planner, on_change, interrupts := Interrupts())
     with (
         tempfile.TemporaryDirectory() as scratch,
         open_depot(files) if files else nullcontext() as depot,
@@ -190,7 +209,7 @@ def execute(
         tune.run(
             _trainable,
             search_alg=_Jobs(planner, depot),
-            callbacks=[_Outcomes(planner, on_change, interrupts)],
+            callbacks=[outcomes],
             num_samples=-1,
             resources_per_trial=bundles,
             reuse_actors=True,
@@ -199,3 +218,5 @@ def execute(
             raise_on_failed_trial=False,
             verbose=0,
         )
+    if outcomes.failure:
+        raise outcomes.failure

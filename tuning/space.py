@@ -14,6 +14,7 @@ from ..algorithms.registry import find_algorithm
 from ..cluster.assembly import check_learner
 from ..cluster.experiment import Experiment, load_experiment
 from ..cluster.session import inspect
+from ..envs.spec import EnvSpec
 from ..tracking.errors import UserError, unknown
 from ..tracking.settings import parse
 from .settings import Dimension
@@ -49,11 +50,13 @@ Picker = Callable[[Variable], float]
 
 
 class Space:
-    def __init__(self, given: dict[str, Any], dimensions: Mapping[str, Dimension]) -> None:
-        """`given` holds the keys that the user wrote, without defaults."""
+    def __init__(
+        self, given: dict[str, Any], dimensions: Mapping[str, Dimension], address: str | None = None
+    ) -> None:
+        """`given` holds the keys that the user wrote. A cluster at `address` may serve robots."""
         self._given = {key: value for key, value in given.items() if key != "search"}
-        self.base = load_experiment(self._given)
-        self._spec, _ = inspect(self.base)
+        self.base, self._address = load_experiment(self._given), address
+        self.spec, self.files = self._inspect(self.base)
         self.dimensions = dict(dimensions) or self._default_dimensions()
         for position, (key, dimension) in enumerate(self.dimensions.items()):
             if key.split(".")[0] in FIXED:
@@ -64,6 +67,9 @@ class Space:
             earlier = list(self.dimensions)[:position]
             for other in dimension.when.keys() - earlier:
                 raise unknown(f"earlier key in search.space.{key}.when", other, earlier)
+
+    def _inspect(self, experiment: Experiment) -> tuple[EnvSpec, list[Path]]:
+        return inspect(experiment, self._address if experiment.robots else None)
 
     def _default_dimensions(self) -> dict[str, Dimension]:
         own = self.base.algorithm.search_space
@@ -152,9 +158,9 @@ class Space:
         experiment = self.experiment(overrides, 0)
         # Making an environment is the slow part, and most searches leave it alone.
         if any(key.startswith(("env_args", "randomize", "robots")) for key in overrides):
-            inspect(experiment)
+            self._inspect(experiment)
         else:
-            check_learner(experiment, Setup(self._spec, experiment.learner_envs, experiment.policy))
+            check_learner(experiment, Setup(self.spec, experiment.learner_envs, experiment.policy))
         return experiment
 
     def stored(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ..cluster.experiment import (
 from ..cluster.local_ray import connected, cores
 from ..cluster.parcel import Files
 from ..cluster.results import export_if_possible
-from ..cluster.session import inspect, new_folder, session_facts
+from ..cluster.session import new_folder, session_facts
 from ..tracking.errors import TrainingError, UserError
 from ..tracking.files import replacing
 from ..tracking.ledger import Ledger, trial_run
@@ -99,9 +99,11 @@ def submit(
     return jobs.submit(source, overrides, out=out, address=address, check_search=_checked)
 
 
-def _checked(given: dict[str, Any]) -> tuple[SearchSettings, Space, list[Experiment]]:
+def _checked(
+    given: dict[str, Any], address: str | None
+) -> tuple[SearchSettings, Space, list[Experiment]]:
     search = parse(SearchSettings, given.get("search") or {}, "search")
-    space = Space(given, search.space)
+    space = Space(given, search.space, address)
     examples = space.check()
     if search.scheduler != "none" and not space.base.stop.used(0, 0, 0):
         raise UserError(f"search.scheduler: {search.scheduler} needs stop.steps or stop.seconds")
@@ -116,12 +118,12 @@ def _conduct(
     on_progress: Listener | None,
 ) -> SweepResult:
     ledger = earlier or Ledger(secrets.token_hex(4))
-    search, space, examples = _checked(given)
+    search, space, examples = _checked(given, address)
     base = space.base
     search.space, ledger.cost, ledger.cost_limit = space.dimensions, search.cost, search.cost_limit
     planner, facts = (
         Planner(run, search, space, ledger),
-        session_facts(base, *inspect(base, address if base.robots else None)),
+        session_facts(base, space.spec, space.files),
     )
     stored = space.stored() | {"search": search.model_dump(mode="json")}
     stored["search"]["space"] = {

@@ -12,7 +12,7 @@ from ..cluster.experiment import Experiment
 from ..cluster.loop import Pause
 from ..cluster.results import load_policy
 from ..cluster.session import train_trial
-from ..tracking.errors import BusyError, StorageError, TrainingError, UserError
+from ..tracking.errors import StorageError, TrainingError, UnavailableError, UserError
 from ..tracking.run import Run
 
 NEVER = 10**15
@@ -48,7 +48,7 @@ def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
         experiment.eval.every = NEVER
     try:
         result = train_trial(experiment, job.run, job.pause, lambda _: on_progress())
-    except (StorageError, BusyError) as error:
+    except (StorageError, UnavailableError) as error:
         return Outcome(error=str(error), temporary=True)
     except (TrainingError, UserError) as error:
         return Outcome(error=str(error))
