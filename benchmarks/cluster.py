@@ -31,7 +31,6 @@ from hosts import give_token, unavailable
 from lab import BUCKET, ENDLESS, SWEEP, Lab
 from support import rows, trained
 
-BATCH = 2048
 SLEEPER = """
 import time
 
@@ -43,41 +42,58 @@ class Sleeper(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-1, 1, (17,))
     action_space = gymnasium.spaces.Box(-1, 1, (6,))
 
+    def __init__(self, seconds):
+        self.seconds = seconds
+
     def reset(self, *, seed=None, options=None):
         self.steps = 0
         return np.zeros(17, np.float32), {}
 
     def step(self, action):
-        time.sleep(0.004)
+        time.sleep(self.seconds)
         self.steps += 1
         return np.zeros(17, np.float32), 0.0, False, self.steps == 50, {}
 """
 
 
-def scaling(options):
-    """The same PPO run on more and more workers. Each step sleeps for 4 ms."""
-    alone = None
-    with tempfile.TemporaryDirectory() as folder, connected(None, max(options.workers)):
+def _sleeping(counts, seconds, size):
+    """PPO on more and more workers. `size` gives the environments and the batches for a count."""
+    table = []
+    with tempfile.TemporaryDirectory() as folder, connected(None, max(counts)):
         Path(folder, "sleeper.py").write_text(SLEEPER)
-        for workers in dict.fromkeys([1, *options.workers]):
+        for workers in dict.fromkeys([1, *counts]):
+            envs, batches = size(workers)
+            batch = 32 * envs
             keys = {
                 "env": "sleeper:Sleeper",
+                "env_args": {"seconds": seconds},
                 "directory": folder,
-                "algorithm": {"name": "ppo", "batch": BATCH, "minibatch": 512, "epochs": 4},
-                "envs": 64,
+                "algorithm": {"name": "ppo", "batch": batch, "minibatch": batch // 4, "epochs": 2},
+                "envs": envs,
                 "workers": workers,
                 "threads": 1,
                 "eval": {"episodes": 1, "every": 10**9},
-                "stop": {"steps": BATCH * (3 + workers * 3 // 4)},
+                "stop": {"steps": batch * batches},
             }
             # The first batch has no update beside it, and the last has the evaluation.
             history = rows(trained(Path(folder, str(workers)), keys))
             first, last = history[0], history[-2]
             rate = (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
-            alone = alone or rate
             assert {row["workers"] for row in history} == {workers} and not last["dropped_steps"]
-            row = {"workers": workers, "steps/s": round(rate, 1)}
-            yield "Scaling", [row | {"of linear": round(rate / workers / alone, 3)}]
+            alone = table[0]["steps/s"] if table else rate
+            row = {"workers": workers, "steps/s": round(rate, 2)}
+            table.append(row | {"of linear": round(rate / workers / alone, 3)})
+    return table
+
+
+def scaling(options):
+    """Each worker brings two environments, whose steps sleep for 20 ms."""
+    yield "Scaling", _sleeping(options.workers, 0.02, lambda workers: (2 * workers, 10))
+
+
+def crowding(options):
+    """The same 64 environments, whose steps sleep for 4 ms, until the machine's cores are full."""
+    yield "Crowding", _sleeping(options.workers, 0.004, lambda workers: (64, 3 + workers * 3 // 4))
 
 
 def processor_time(work, repeats):
@@ -219,4 +235,4 @@ def stock(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
-    run_cases(parser, scaling, intake, jobs, faults, stock)
+    run_cases(parser, scaling, crowding, intake, jobs, faults, stock)
