@@ -7,13 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from .job import Address, describe_jobs
+from .job import describe_jobs
 from .output import Json, present
 
 app = typer.Typer(help="Run a cluster.", no_args_is_help=True, rich_markup_mode=None)
 
 Host = Annotated[
     str | None, typer.Option(metavar="IP", help="Where the others reach this machine.")
+]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="By default, this machine's.")
 ]
 Cpus = Annotated[int | None, typer.Option(help="How many CPUs to offer.")]
 Robots = Annotated[
@@ -47,8 +50,8 @@ def _describe_head(head: dict[str, Any]) -> str:
 @app.command()
 def up(
     host: Host = None,
-    port: Annotated[int, typer.Option(help="The head's port.")] = 6379,
-    job_port: Annotated[int, typer.Option(help="The job server's port.")] = 8265,
+    port: Annotated[int | None, typer.Option(help="The head's. By default, Ray's.")] = None,
+    job_port: Annotated[int | None, typer.Option(help="The job server's, likewise.")] = None,
     cpus: Cpus = None,
     robots: Robots = None,
     block: Block = False,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .output import Json, present
+from .output import Json, Overrides, present
 
 app = typer.Typer(help="Run jobs on a cluster.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -14,10 +14,6 @@ Address = Annotated[
     typer.Option(help="The head's HOST:PORT, or a job server's URL. By default, this machine's."),
 ]
 Id = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys, as in stop.seconds=60."),
-]
 Out = Annotated[
     str | None, typer.Option(metavar="RUN", help="s3://BUCKET/FOLDER, or a path on the head.")
 ]
@@ -56,7 +52,7 @@ def submit(
     from ..cluster.experiment import read_experiment
 
     def work() -> dict[str, Any]:
-        searched = "search" in read_experiment(experiment, overrides or ())
+        searched = read_experiment(experiment, overrides or ()).get("search") is not None
         send = tuning.submit if (searched if sweep is None else sweep) else jobs.submit
         return send(experiment, overrides or (), out=out, address=address)
 

@@ -13,7 +13,14 @@ from ..tracking.errors import TrainingError, UserError
 from .cluster import app as cluster_commands
 from .identify import identify
 from .job import app as job_commands
-from .output import Json, describe_adversary, describe_robustness, describe_scores, present
+from .output import (
+    Json,
+    Overrides,
+    describe_adversary,
+    describe_robustness,
+    describe_scores,
+    present,
+)
 from .robot import app as robot_commands
 
 INTERRUPTED = 130
@@ -31,10 +38,6 @@ app.add_typer(cluster_commands, name="cluster")
 app.add_typer(job_commands, name="job")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys, as in stop.seconds=60."),
-]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to use instead of a private one.")]
 Checkpoint = Annotated[Literal["best", "last"], typer.Option(help="Which policy to use.")]
 

@@ -8,6 +8,10 @@ from typing import Annotated, Any
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys, as in stop.seconds=60."),
+]
 
 
 def present(work: Callable[[], Any], as_json: bool, describe: Callable[[Any], str]) -> None:

@@ -1,5 +1,6 @@
 """The cluster's token. It stays in a private file, and off every command line."""
 
+import logging
 import os
 import secrets
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from ..tracking.errors import UserError
 
+log = logging.getLogger("rollyard")
 PATH_VARIABLE, VARIABLE = "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN"
 
 
@@ -59,7 +61,9 @@ def install_token(source: str | Path) -> None:
         raise UserError(f"--token-file: cannot read it ({type(error).__name__})") from None
     if len(text.split()) != 1:
         raise UserError("--token-file: this should hold the token and nothing else")
-    _adopt(text.strip())
+    _adopt(token := text.strip())
+    if os.environ.pop(VARIABLE, token).strip() != token:
+        log.warning("%s holds another token. Unset it, or later commands will use that", VARIABLE)
 
 
 def _adopt(token: str) -> None:

@@ -16,14 +16,14 @@ TIMEOUT = 10
 NAMESPACE = b"rollyard"
 
 
-def node_file() -> Path:
+def node_file(label: str = "") -> Path:
     """What `up` or `join` has started here. Several machines may share one home folder."""
-    return own_folder("state") / f"node-{socket.gethostname()}.json"
+    return own_folder("state") / f"node-{socket.gethostname()}{label and '-'}{label}.json"
 
 
-def own_node() -> dict[str, Any] | None:
+def own_node(label: str = "") -> dict[str, Any] | None:
     with suppress(OSError, ValueError):
-        state: dict[str, Any] = json.loads(node_file().read_bytes())
+        state: dict[str, Any] = json.loads(node_file(label).read_bytes())
         if (keeper := find_process(state["keeper"])) and keeper.status() != "zombie":
             return state
     return None

@@ -1,9 +1,9 @@
 """`identify`: from logs of a robot to an experiment that is randomized around the fit."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,25 @@ from threadpoolctl import threadpool_limits
 
 from ..envs import identification
 from ..envs.body import Array
+from ..envs.playback import Playback
 from ..tracking.errors import UserError
 from ..tracking.files import to_yaml, write_text
 from ..tracking.report import report_fit
 from .experiment import Experiment, Overrides, Source, load_experiment
 from .local_ray import connected, cores
+from .parcel import Files, Parcel, identity
 
 FILES = ("identified.yaml", "fit.json", "report.html")
 MARGIN = 0.05
+
+
+def _simulate(
+    playback: Playback, share: Array, directory: tuple[int, int] | None, parcel: Parcel | None
+) -> Array | None:
+    """None if this machine needs the user's files first."""
+    if identity(playback.recipe.directory) == directory:
+        return playback(share)
+    return replace(playback, recipe=parcel.recipe(playback.recipe))(share) if parcel else None
 
 
 @contextmanager
@@ -31,10 +42,20 @@ def _spread(experiment: Experiment, address: str | None) -> Iterator[tuple[Any, 
     with connected(address, max(cores(), wanted)):
         import ray
 
-        simulate: Any = ray.remote(num_cpus=1)(lambda function, share: function(share))
+        simulate: Any = ray.remote(num_cpus=1)(_simulate)
+        files, parcel = Files(experiment.to_dict()), None
 
-        def run(function: Callable[[Array], Array], shares: Iterable[Array]) -> list[Array]:
-            return list(ray.get([simulate.remote(function, share) for share in shares]))
+        def run(playback: Playback, shares: Iterable[Array]) -> list[Array]:
+            nonlocal parcel
+            shares, seen = list(shares), identity(files.directory)
+            try:
+                found = ray.get([simulate.remote(playback, x, seen, parcel) for x in shares])
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            if all(readings is not None for readings in found):
+                return list(found)
+            parcel = ray.put(files.parcel)
+            return run(playback, shares)
 
         everything = int(ray.cluster_resources().get("CPU", 1))
         yield run, everything if experiment.workers == "auto" else max(wanted, 1)

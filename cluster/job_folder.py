@@ -13,20 +13,27 @@ from typing import Any
 from ..hardware_actors.settings import is_file, read_robot_file
 from ..tracking.archive import pack
 from ..tracking.errors import UserError
+from ..tracking.files import write_text
 from ..tracking.ledger import Ledger
 from ..tracking.run import Run
-from ..tracking.storage import as_url, own_folder
+from ..tracking.storage import as_url, own_folder, s3_settings
 from .experiment import load_experiment, read_experiment
 from .node import HEAD_VARIABLE
 from .parcel import LARGEST, Files
+from .session import refuse_structural_changes
 
 ORDER, STAGED = "job.json", "run"
-PASSED_ON = ("AWS_ENDPOINT_URL", "AWS_REGION")
-"""Defaults for the head. Credentials are not among them: Ray shows a job's settings to all."""
+
+
+def _note_of(job: str) -> Path:
+    """Where a job's run is. Ray forgets its jobs when the head is restarted."""
+    return own_folder("state") / "jobs" / job
 
 
 def place_on_head(location: str) -> str | Path:
-    """A job's id stands for its default run folder."""
+    """A job's id stands for its run."""
+    if "/" not in location and _note_of(location).is_file():
+        location = _note_of(location).read_text()
     return as_url(location) or own_folder("state") / "runs" / Path(location).expanduser()
 
 
@@ -54,20 +61,25 @@ def stage_new(folder: Path, keys: dict[str, Any], sweep: bool) -> None:
             Ledger(secrets.token_hex(4)).write(run)
 
 
-def stage_copy(folder: Path, source: Run) -> None:
+def stage_copy(folder: Path, source: Run, changes: dict[str, Any]) -> None:
+    """A `directory` among the changes is on this machine, so it is used here and taken out."""
+    moved = {"directory": changes.pop("directory")} if "directory" in changes else {}
+    experiment = load_experiment(source.experiment_file, moved | changes)
+    if source.checkpoints.newest_first():
+        refuse_structural_changes(load_experiment(source.experiment_file, moved), experiment)
     for name in source.essentials(Path()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source.path / name, folder / name)
     run = Run(folder)
     own = Path(read_experiment(run.experiment_file)["directory"]).is_relative_to(run.files)
-    keys = read_experiment((run if own else source).experiment_file)
+    keys = read_experiment((run if own else source).experiment_file, moved)
     run.write_experiment(_carry(run, with_served_robots(keys)))
 
 
-def package(scratch: Path, location: str, overrides: Mapping[str, Any]) -> Path:
+def package(job: str, scratch: Path, location: str, overrides: Mapping[str, Any]) -> Path:
     """The job's working directory, as an archive. `scratch` holds the staged run, if any."""
-    passed = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
-    order = {"run": location, "overrides": overrides, "variables": passed}
+    # Credentials are not among the variables: Ray shows a job's settings to all.
+    order = {"job": job, "run": location, "overrides": overrides, "variables": s3_settings()}
     files: dict[str, Path | bytes] = {ORDER: json.dumps(order, default=str).encode()}
     for path in filter(Path.is_file, (scratch / STAGED).rglob("*")):
         if path.name != ".lock":
@@ -85,9 +97,10 @@ def receive() -> tuple[str | Path, dict[str, Any], str | None]:
     """On the head, in the job's working directory: the run, its overrides and Ray's address."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     order = json.loads(Path(ORDER).read_bytes())
-    for name, value in order["variables"].items():
-        os.environ.setdefault(name, value)
+    os.environ.update(order["variables"] | s3_settings())
     run = Run(place := place_on_head(order["run"]))
+    _note_of(order["job"]).parent.mkdir(parents=True, exist_ok=True)
+    write_text(_note_of(order["job"]), str(place))
     if Path(STAGED).exists():
         run.require_vacant()
         with run.locked():

@@ -17,7 +17,14 @@ from ..tracking.mirror import continues
 from ..tracking.run import Run
 from ..tracking.storage import FolderStore, as_url
 from . import courier
-from .experiment import Overrides, Source, load_experiment, parse_overrides, read_experiment
+from .experiment import (
+    Experiment,
+    Overrides,
+    Source,
+    load_experiment,
+    parse_overrides,
+    read_experiment,
+)
 from .head import find_address
 from .job_folder import STAGED, package, stage_copy, stage_new, with_served_robots
 from .job_server import POLL_SECONDS, await_end, job_server
@@ -34,14 +41,14 @@ def submit(
     *,
     out: str | Path | None = None,
     address: str | None = None,
-    check_search: Callable[[dict[str, Any]], object] | None = None,
+    check_search: Callable[[dict[str, Any], str], object] | None = None,
 ) -> Job:
     """Train on the cluster, into a URL or a folder on the head. `rollyard.tuning.submit` sweeps."""
     address, keys = find_address(address), with_served_robots(read_experiment(source, overrides))
     experiment = load_experiment(keys)
     inspect(experiment, address if experiment.robots else None)
     if sweep := check_search is not None:
-        check_search(keys)
+        check_search(keys, address)
     job = _new_id(new_folder(source, experiment).name)
     with tempfile.TemporaryDirectory() as scratch:
         stage_new(Path(scratch, STAGED), keys if sweep else experiment.to_dict(), sweep)
@@ -56,11 +63,14 @@ def resume(
     address: str | None = None,
 ) -> Job:
     """Continue a job's run, a run at a URL, or a copy of a run on this machine, as a new job."""
-    changes = parse_overrides(overrides)
+    changes = with_served_robots(parse_overrides(overrides))
+    # The run may be where only the head can read it, which then checks the rest.
+    for section in {key.partition(".")[0] for key in changes} - Experiment.model_fields.keys():
+        raise unknown("key", section, Experiment.model_fields)
     job = _new_id(f"resume-{time.strftime('%Y%m%d-%H%M%S')}")
     with tempfile.TemporaryDirectory() as scratch:
         if not as_url(run) and Path(run).is_dir():
-            stage_copy(Path(scratch, STAGED), Run.open(run))
+            stage_copy(Path(scratch, STAGED), Run.open(run), changes)
             location = _location(out) or job
         elif out:
             raise UserError("--out: only a run on this machine is copied. Others go on in place")
@@ -88,7 +98,7 @@ def _send(job: str, scratch: Path, location: str, changes: Any, address: str | N
             entrypoint="exec python -m rollyard.cli job run",
             submission_id=job,
             runtime_env={
-                "working_dir": str(package(scratch, location, changes)),
+                "working_dir": str(package(job, scratch, location, changes)),
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(SAVE_SECONDS)},
             },
             metadata={"run": location},
@@ -119,7 +129,7 @@ def _job(client: Any, job: str) -> Job:
 
 
 def _run_of(client: Any, job: str) -> str:
-    """A restarted head has forgotten its jobs, but still has their folders."""
+    """A restarted head has forgotten its jobs, but still knows where their runs are."""
     if as_url(job) or job.startswith(("/", "~")) or re.fullmatch(r"[\w-]+-\d{6}[\d-]*-\w{4}", job):
         return as_url(job) or _jobs(client).get(job, {}).get("run") or job
     return str(_job(client, job)["run"] or job)

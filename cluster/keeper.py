@@ -1,14 +1,15 @@
-"""The process that `up` and `join` leave behind. Ray's processes end when it does."""
+"""The process that `up`, `join` and `robot serve` start. Ray's processes end when it does."""
 
 import json
 import logging
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any
 
-from ..hardware_actors.processes import this_process
+from ..hardware_actors.processes import find_process, is_alive, this_process
 from ..tracking.errors import TrainingError, UserError
 from ..tracking.files import write_text
 from .head import node_file
@@ -21,7 +22,7 @@ RETRY_SECONDS = 2
 
 def _note(plan: Plan, state: str, **more: Any) -> None:
     facts = {"plan": vars(plan), "keeper": this_process(), "state": state}
-    write_text(node_file(), json.dumps(facts | more))
+    write_text(node_file(plan.label), json.dumps(facts | more))
 
 
 def _wait_for_head(plan: Plan) -> None:
@@ -37,7 +38,16 @@ def _wait_for_head(plan: Plan) -> None:
                 log.info("%s", told)
 
 
+def _end_with(owner: dict[str, Any]) -> None:
+    process = find_process(owner)
+    while process and is_alive(process):
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def keep(plan: Plan, again: bool) -> None:
+    if plan.owner:
+        threading.Thread(target=_end_with, args=[plan.owner], daemon=True).start()
     try:
         if again:
             _wait_for_head(plan)

@@ -62,13 +62,14 @@ def _offer(cpus: int | None, robots: Sequence[str], usual: int) -> tuple[int, li
 def up(
     host: str | None = None,
     *,
-    port: int = PORT,
-    job_port: int = JOB_PORT,
+    port: int | None = None,
+    job_port: int | None = None,
     cpus: int | None = None,
     robots: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Start a cluster's head on this machine, and return once it takes jobs."""
     offer, host = _offer(cpus, robots, cores()), _own_host(host) if host else _usual_host()
+    port, job_port = PORT if port is None else port, JOB_PORT if job_port is None else job_port
     if port == job_port:
         raise UserError("--port and --job-port should differ")
     for option, number in (("--port", port), ("--job-port", job_port)):
@@ -77,7 +78,7 @@ def up(
         except (OSError, OverflowError):
             raise UserError(f"{option}: {number} is in use or not allowed. Pick another") from None
     address = f"{host}:{port}"
-    return _start(Plan(address, *offer, job_port=job_port)) | {
+    return start(Plan(address, *offer, job_port=job_port)) | {
         "job_address": f"http://{host}:{job_port}",
         "token_file": str(token_file()),
         "join": f"rollyard cluster join {address}",
@@ -98,17 +99,18 @@ def join(
     with on_probation():
         if token_from:
             install_token(token_from)
-        return _start(Plan(address, *offer, host=host and _own_host(host)))
+        return start(Plan(address, *offer, host=host and _own_host(host)))
 
 
-def _start(plan: Plan) -> dict[str, Any]:
+def start(plan: Plan) -> dict[str, Any]:
+    """Start a node under its keeper, and return once it runs."""
     from .keeper import COMMAND
 
     variables = node_environment(create=plan.job_port is not None)
     variables.pop("RAY_ADDRESS", None)
     # Jobs start with `python`, which has to be this one.
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables.get('PATH', '')}"
-    file, deadline = node_file(), time.monotonic() + START_SECONDS
+    file, deadline = node_file(plan.label), time.monotonic() + START_SECONDS
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     with file.with_suffix(".log").open("w") as log:
@@ -150,26 +152,26 @@ def _end(keeper: psutil.Process) -> None:
             process.kill()
 
 
-def down() -> dict[str, Any]:
+def down(label: str = "") -> dict[str, Any]:
     """End what `up` or `join` started here, and nothing else. A head's jobs save first."""
-    node, stopped = own_node(), []
+    node, stopped = own_node(label), []
     if node and node["plan"]["job_port"]:
         with suppress(UserError, TrainingError):
             stopped = jobs.stop_all(node["plan"]["address"])
     if node and (keeper := find_process(node["keeper"])):
         _end(keeper)
-    node_file().unlink(missing_ok=True)
+    node_file(label).unlink(missing_ok=True)
     return {"address": node and node["plan"]["address"], "stopped_jobs": stopped}
 
 
-def wait() -> None:
+def wait(label: str = "") -> None:
     """Until this machine's node ends. An interrupt ends it."""
     try:
-        while own_node():
+        while own_node(label):
             time.sleep(1)
     finally:
-        down()
-    raise TrainingError(f"the node has ended: see {node_file().with_suffix('.log')}")
+        down(label)
+    raise TrainingError(f"the node has ended: see {node_file(label).with_suffix('.log')}")
 
 
 def status(address: str | None = None) -> dict[str, Any]:

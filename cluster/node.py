@@ -47,6 +47,12 @@ class Plan:
     host: str | None = None
     job_port: int | None = None
     """Only a head has one."""
+    owner: dict[str, Any] | None = None
+    """The process with which it ends. Such a node serves one robot, beside the machine's own."""
+
+    @property
+    def label(self) -> str:
+        return self.robots[0] if self.owner else ""
 
 
 def admitted(plan: Plan) -> Head:

@@ -4,10 +4,12 @@ import logging
 from contextlib import ExitStack
 
 from ..hardware_actors.operations import Named, ensure_guard, find_robot, guard_of, guarded
+from ..hardware_actors.processes import this_process
 from ..hardware_actors.settings import EMULATED
-from ..tracking.errors import TrainingError
-from .head import host_and_port
-from .node import Plan, attend, running
+from ..tracking.errors import UserError
+from . import machines
+from .head import host_and_port, own_node
+from .node import Plan
 
 log = logging.getLogger("rollyard")
 
@@ -19,12 +21,14 @@ def serve(robot: Named, address: str) -> None:
     """
     file = find_robot(robot)
     host_and_port(address)
+    plan = Plan(address, 0, [file.name], owner=this_process())
+    if own_node(plan.label):
+        raise UserError(f"{file.name} is being served already")
     with ExitStack() as scope:
         if file.port == EMULATED and not guard_of(file):
             scope.enter_context(guarded(file))
         else:
             ensure_guard(file)
-        node = scope.enter_context(running(plan := Plan(address, 0, [file.name])))
+        machines.start(plan)
         log.info("offering %s to %s", file.name, address)
-        attend(node, plan)
-    raise TrainingError(f"the cluster at {address} has gone")
+        machines.wait(plan.label)

@@ -105,7 +105,7 @@ def resume(
     with folder.locked():
         experiment = load_experiment(folder.experiment_file, overrides)
         if folder.checkpoints.newest_first():
-            _refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
+            refuse_structural_changes(load_experiment(folder.experiment_file), experiment)
         spec, files = inspect(experiment, address)
         return _session(experiment, folder, spec, files, address, on_progress)
 
@@ -135,7 +135,7 @@ def structural_keys(experiment: Experiment) -> list[str]:
     return ["env", "policy", *fronts, *own, *(["envs"] if algorithm.keeps_envs else [])]
 
 
-def _refuse_structural_changes(old: Experiment, new: Experiment) -> None:
+def refuse_structural_changes(old: Experiment, new: Experiment) -> None:
     for key in structural_keys(old):
         value = attrgetter("learner_envs" if key == "envs" else key)
         if value(old) != value(new):

@@ -2,22 +2,31 @@
 
 import io
 import json
+import os
 import shutil
+import signal
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
-from rollyard.cluster import evaluate, jobs, machines, parcel, resume, train
+from rollyard.cli.main import app
+from rollyard.cli.stop import stop_robots
+from rollyard.cluster import evaluate, job_folder, jobs, machines, parcel, resume, train
 from rollyard.cluster.auth import install_token, node_environment, on_probation
-from rollyard.cluster.parcel import Files
+from rollyard.cluster.identification import _simulate
+from rollyard.cluster.parcel import Files, identity
+from rollyard.envs.recipe import EnvRecipe
 from rollyard.tracking import mirror
 from rollyard.tracking.errors import BusyError, StorageError, UserError
 from rollyard.tracking.files import read_yaml
 from rollyard.tracking.run import Run
 from rollyard.tracking.storage import FolderStore, as_url
 from support import ROOT, experiment, rows
+from typer.testing import CliRunner
 
 EXAMPLES = ROOT / "examples/clusters"
 
@@ -134,6 +143,97 @@ def test_work_that_never_reached_the_store_is_not_lost(monkeypatch):
     assert aside.read_text() == "two" and store.get("robot.jsonl") == b"three"
 
 
+def test_what_is_added_to_a_copy_outlasts_the_next_pull():
+    store = FolderStore(Path("bucket"))
+    with (run := Run("copy", store)).locked():
+        run.begin_session({}, {})
+    write("copy/robots/eval.jsonl", "copy/adversary.json", "copy/checkpoints/step-1")
+    with Run("copy", store).locked():
+        pass
+    assert {"robots/eval.jsonl", "adversary.json"} < store.listing().keys()
+    assert not Path("copy/checkpoints/step-1").exists()
+    # A run that is removed from the store makes room for another, and keeps its recordings.
+    shutil.rmtree("bucket")
+    with Run("copy", store).locked():
+        assert FolderStore(Path("copy")).listing() == {}
+    assert len(list(Path().glob("copy-unsent-*/robots/eval.jsonl"))) == 1
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Jobs go no further than their package, which is unpacked into `job`."""
+
+    def send(job, scratch, location, changes, address):
+        shutil.rmtree("job", ignore_errors=True)
+        ZipFile(job_folder.package(job, scratch, location, changes)).extractall("job")
+        return {"id": job, "status": "PENDING"}
+
+    monkeypatch.setattr(jobs, "_send", send)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    return Path("job").resolve()
+
+
+def test_a_job_is_checked_before_it_leaves_and_its_id_leads_to_its_run(sent, tmp_path):
+    run = train(experiment(algorithm={"name": "ars"}, stop={"updates": 1}), out="run").run
+    words = ["job", "submit", "run/experiment.yaml", "workers=1", "--address", "127.0.0.1:1"]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    assert (sent / "run/experiment.yaml").exists() and not (sent / "run/sweep.json").exists()
+    for where, mistake in ((run, "stop.stepz"), (run, "policy.hidden"), ("s3://a/b", "stoop")):
+        with pytest.raises(UserError, match=mistake.partition(".")[0]):
+            jobs.resume(where, {mistake: [3]}, address="127.0.0.1:1")
+    Path("arm.yaml").write_text("{name: arm-7, model: so101, port: tty}")
+    changes = ["robots=[arm.yaml]", "workers=1"]
+    job = jobs.resume(run, changes, out=tmp_path / "there", address="127.0.0.1:1")
+    os.chdir(sent)
+    assert job_folder.receive()[:2] == (tmp_path / "there", {"robots": ["arm-7"], "workers": 1})
+    assert job_folder.place_on_head(job["id"]) == tmp_path / "there"
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "device", "pinned", "learner"),
+    [
+        ({"GPU": 1}, {"CPU": 4}, "auto", False, {"CPU": 1}),
+        ({"GPU": 1}, {"CPU": 4}, "cuda", False, {"GPU": 0.5}),
+        ({}, {"CPU": 4, "GPU": 2}, "auto", False, {"CPU": 1, "GPU": 1}),
+        ({}, {"CPU": 4, "GPU": 2}, "auto", True, {"node:here": 0.001}),
+    ],
+)
+def test_a_trial_reserves_only_what_some_node_has(own, other, device, pinned, learner, monkeypatch):
+    from rollyard.tuning.on_tune import ray, reserve
+
+    nodes = [{"Alive": True, "Resources": r} for r in (own | {"node:here": 1}, other)]
+    monkeypatch.setattr(ray, "nodes", lambda: nodes)
+    monkeypatch.setattr(ray, "cluster_resources", lambda: own | other)
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "here")
+    reserved, at_once = reserve([SimpleNamespace(workers=1, threads=1, device=device)], pinned)
+    assert (reserved.bundles, at_once) == ([learner, {"CPU": 1}], 2)
+
+
+def test_identification_takes_the_users_files_along():
+    write("project/arm.urdf")
+    files = Files({"directory": str(Path("project").resolve()), "env_args": {"arm": "arm.urdf"}})
+    parcel, seen = files.parcel, identity(files.directory)
+    shutil.rmtree("project")
+
+    @dataclass
+    class Reader:
+        recipe: EnvRecipe
+
+        def __call__(self, share):
+            return (self.recipe.directory / share).read_text()
+
+    playback = Reader(EnvRecipe("task:make", directory=files.directory))
+    assert _simulate(playback, "arm.urdf", seen, None) is None
+    assert _simulate(playback, "arm.urdf", seen, parcel) == "project/arm.urdf"
+
+
+def test_a_stop_that_reaches_no_robot_fails(capsys):
+    with pytest.raises(SystemExit, match="1"):
+        stop_robots(["arm-1"], False)
+    assert "NOT stopped" in capsys.readouterr().err
+
+
 def test_an_offline_run_resumes_with_each_row_once():
     prior = {"expert": "random", "episodes": 4}
     data = experiment(algorithm={"name": "bc", "gradient_steps": 2}, prior=prior)
@@ -238,7 +338,10 @@ def test_nodes_get_the_token_from_a_private_file_whatever_the_shell_says(monkeyp
         install_token("given")
         raise UserError("the head refuses it")
     assert path.read_text() == made
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "stale")
     install_token("given")
+    node_environment(create=False)
+    assert path.read_text() == "from-the-head"
     assert path.with_name("auth_token.previous").read_text() == made and len(made) == 64
     monkeypatch.setenv("RAY_AUTH_TOKEN", "from-the-shell")
     variables = node_environment(create=False)

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -241,11 +240,10 @@ def test_a_file_is_not_taken_for_its_namesake_on_another_port():
 
 def test_an_emulator_is_served_armed_ends_with_its_node_and_cannot_lead(monkeypatch):
     seen = []
-    monkeypatch.setattr("rollyard.cluster.serve.running", nullcontext)
     monkeypatch.setattr(
-        "rollyard.cluster.serve.attend", lambda *_: seen.extend(operations.statuses())
+        "rollyard.cluster.machines.start", lambda _: seen.extend(operations.statuses())
     )
-    with pytest.raises(TrainingError, match="has gone"):
+    with pytest.raises(TrainingError, match="has ended"):
         serve("emulated:so101", "127.0.0.1:1")
     assert [status["armed"] for status in seen] == [True] and operations.statuses() == []
     with pytest.raises(UserError, match="no hand can move an emulator"):

@@ -15,7 +15,16 @@ from .checkpoints import Checkpoints, is_step
 from .errors import BusyError, StorageError, UserError
 from .files import PARTIAL, to_yaml, write_text
 from .mirror import Mirror
-from .storage import BOOKKEEPING, FolderStore, S3Store, Store, as_url, own_folder
+from .storage import (
+    BOOKKEEPING,
+    ENDPOINT,
+    FolderStore,
+    S3Store,
+    Store,
+    as_url,
+    own_folder,
+    s3_settings,
+)
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -30,7 +39,7 @@ class Run:
     def __init__(self, path: str | Path, store: Store | None = None) -> None:
         self.url = as_url(path)
         if self.url:
-            place = f"{os.environ.get('AWS_ENDPOINT_URL')} {self.url}".encode()
+            place = f"{s3_settings().get(ENDPOINT)} {self.url}".encode()
             digest = hashlib.sha256(place).hexdigest()[:16]
             path = own_folder("cache") / "runs" / digest / self.url.rpartition("/")[2]
         self.path = Path(path).expanduser().resolve()

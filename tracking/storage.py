@@ -12,6 +12,7 @@ from .files import PARTIAL, replacing
 
 Stamp = tuple[int, int]
 """A file's size, and when it was written, in nanoseconds."""
+ENDPOINT, REGION = "AWS_ENDPOINT_URL", "AWS_REGION"
 BOOKKEEPING = {".lock", ".writer", ".ahead", ".url"}
 
 
@@ -29,6 +30,16 @@ def as_url(location: str | Path) -> str | None:
     if match[1] != "s3" or not (bucket and key) or {"", ".", ".."} & set(key) or "@" in bucket:
         raise UserError("a run's URL should have the form s3://BUCKET/FOLDER")
     return f"s3://{match[2]}"
+
+
+def s3_settings() -> dict[str, str]:
+    """The server and the region that the environment names, each under its usual variable."""
+    names = {
+        ENDPOINT: (f"{ENDPOINT}_S3", ENDPOINT),
+        REGION: (REGION, "AWS_DEFAULT_REGION"),
+    }
+    found = {key: next(filter(None, map(os.environ.get, own)), "") for key, own in names.items()}
+    return {key: value for key, value in found.items() if value}
 
 
 def transient(name: str) -> bool:
@@ -93,11 +104,11 @@ class S3Store:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         from pyarrow import fs
 
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        settings = s3_settings()
         self._url, self._root, self._fs = url, url.removeprefix("s3://"), fs
         self._files: Any = fs.S3FileSystem(
-            endpoint_override=endpoint,
-            region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+            endpoint_override=settings.get(ENDPOINT),
+            region=settings.get(REGION),
             connect_timeout=5,
             request_timeout=30,
             allow_delayed_open=True,
