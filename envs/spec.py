@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,7 +39,7 @@ class Part:
 
     @property
     def span(self) -> slice:
-        return slice(self.start, self.start + int(np.prod(self.shape)))
+        return slice(self.start, self.start + prod(self.shape))
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ class ActionLayout:
                 low += leaf.low.astype(float).ravel().tolist()
                 high += leaf.high.astype(float).ravel().tolist()
             elif isinstance(leaf, spaces.MultiBinary):
-                choices += [2] * int(np.prod(shape))
-                first += [0] * int(np.prod(shape))
+                choices += [2] * prod(shape)
+                first += [0] * prod(shape)
             else:
                 counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
                 choices += np.ravel(counts).tolist()
@@ -147,22 +148,23 @@ class ActionLayout:
         half, centre, _, _ = self._scaling
         return np.asarray((action - centre) / np.where(half > 0, half, 1), np.float32)
 
-    def reader(self, space: spaces.Space[Any], name: str = "") -> Callable[[Array], Any]:
-        """A function from one flat action to a member of `space`."""
+    def members(self, space: spaces.Space[Any], flat: Array, name: str = "") -> list[Any]:
+        """Each row of flat actions as a member of `space`."""
         prefix = f"{name}." if name else ""
         if isinstance(space, spaces.Dict):
-            keyed = {key: self.reader(part, f"{prefix}{key}") for key, part in space.items()}
-            return lambda flat: {key: read(flat) for key, read in keyed.items()}
+            columns = [self.members(part, flat, f"{prefix}{key}") for key, part in space.items()]
+            return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
         if isinstance(space, spaces.Tuple):
-            readers = [self.reader(part, f"{prefix}{i}") for i, part in enumerate(space)]
-            return lambda flat: tuple(read(flat) for read in readers)
+            columns = [self.members(part, flat, f"{prefix}{i}") for i, part in enumerate(space)]
+            return list(zip(*columns, strict=True))
         part = next(part for part in self.parts if part.name == name)
-        span, dtype = part.span, space.dtype
         if isinstance(space, spaces.Discrete):
-            return lambda flat: int(flat[part.start])
-        if np.issubdtype(dtype, np.integer):
-            return lambda flat: flat[span].round().astype(dtype).reshape(part.shape)
-        return lambda flat: flat[span].astype(dtype).reshape(part.shape)
+            return list(flat[:, part.start].astype(int).tolist())
+        values = flat[:, part.span]
+        values = values if np.dtype(space.dtype).kind == "f" else values.round()
+        rows = values.astype(space.dtype).reshape(len(flat), *part.shape)
+        # Iterating would give scalars for a box without axes.
+        return list(rows) if part.shape else [rows[i, ...] for i in range(len(rows))]
 
 
 @dataclass(frozen=True)

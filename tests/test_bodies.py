@@ -86,7 +86,7 @@ def test_a_servo_lags_keeps_its_speed_limit_and_sags(tmp_path):
 
 def test_instances_in_separate_worlds_move_as_in_one(monkeypatch):
     def rollout():
-        drawn = dict.fromkeys(("link_mass", "gravity", "max_speed"), {"scale": [0.5, 1.0]})
+        drawn = {key: {"scale": [0.5, 1.0]} for key in ("link_mass", "gravity", "max_speed")}
         drawn["push_force"] = {"range": [0.5, 1.0]}
         with closing(gymnasium.make_vec("rollyard/ArmReach-v0", 5, randomize=drawn)) as env:
             env.reset(seed=0)

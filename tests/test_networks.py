@@ -63,7 +63,7 @@ def test_numpy_torch_and_onnx_agree(settings, observation_space, action_space, s
     state = np.zeros((5, actor.state_size), np.float32)
     for obs in steps:
         action, next_state, _ = policy.act(obs, state)
-        assert all(action_space.contains(actions.reader(action_space)(row)) for row in action)
+        assert all(map(action_space.contains, actions.members(action_space, action)))
         feed = {"obs": obs.reshape(5, *layout.shape)} | ({"state": state} if state.size else {})
         exported, *memory = session.run(None, feed)
         np.testing.assert_allclose(exported.reshape(5, -1), action, atol=2e-5)
