@@ -152,7 +152,7 @@ def soromox(scene, reference, batch, pieces, quadrature, strain):
         if (missed := error(one(rest, substeps), reference, scene)) < STABLE:
             break
     seconds, starts = scene["samples"] * scene["dt"], jnp.tile(rest, (batch, 1))
-    terms = jax.jit(robot.dynamics_terms)(*jnp.array(strain))
+    terms = jax.jit(lambda state: robot.dynamics_terms(*state))(jnp.array(strain))
     return {
         "setting": f"{pieces} pieces",
         "substeps": substeps,

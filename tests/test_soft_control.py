@@ -112,7 +112,7 @@ def test_each_controller_reaches_and_survives_a_checkpoint(name):
     data = experiment(REACH, keys, envs=32, env_args={"image": name.endswith("image")})
     learner = taught(data)
     steps = played(data, restore_policy(learner.policy().state(), None))
-    # Goals lie up to 47 mm from the start. An average of so few samples falls short of the farthest.
+    # Goals lie up to 47 mm from the start. An average of few samples falls short of the farthest.
     assert np.mean(steps.episodes["error"]) < (5e-3 if "neighbours" in name else 1.5e-3)
     resumed, _ = build(data)
     resumed.restore(learner.state())
