@@ -119,7 +119,7 @@ def report(large, peers):
 
 
 def recording(large, peers):
-    """The limit is parsing the lines' JSON and nothing else."""
+    """Beside it is the standard library, which only parses the lines."""
     from dataclasses import replace
 
     from rollyard.algorithms.experts import Random
@@ -133,10 +133,11 @@ def recording(large, peers):
     readings = dict.fromkeys(("command", "position", "velocity", "tip"), episode.action / 3.0)
     episodes = [replace(episode, readings=readings)] * (minutes * 60 * 50 // episode.steps)
     save_recording(Recording({"robot": "arm"}, episodes), path := Path("motion.jsonl"))
-    times = {
-        "Rollyard": once(lambda: load_recording(path)),
-        "bare": once(lambda: all(map(json.loads, path.read_bytes().splitlines()))),
-    }
+    with path.open("rb") as lines:
+        times = {
+            "Rollyard": once(lambda: load_recording(path)),
+            "json.loads": once(lambda: all(map(json.loads, lines))),
+        }
     return f"{minutes} minutes at 50 Hz", "load", times
 
 

@@ -6,12 +6,14 @@ import queue
 import shutil
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from ..tracking.errors import StorageError, UserError
 from .fragment import Fragment
@@ -93,15 +95,27 @@ class Recording:
 
 def _episode(rows: Sequence[dict[str, Any]], source: str) -> Fragment:
     arrays = {
-        name: np.array([[row[name]] for row in rows], bool if name in FLAGS else np.float32)
+        name: np.array([row[name] for row in rows], bool if name in FLAGS else np.float32)[:, None]
         for name in (*NUMBERS, *FLAGS)
     }
     # A fault, a crash or the end of a run cuts an episode short.
     arrays["truncated"][-1] |= ~arrays["terminated"][-1]
     names = rows[0]["readings"]
-    readings = {name: np.array([[row["readings"][name]] for row in rows]) for name in names}
+    readings = {name: np.array([row["readings"][name] for row in rows])[:, None] for name in names}
     valid = np.ones((len(rows), 1), bool)
     return Fragment(**arrays, valid=valid, fresh=True, source=source, readings=readings)  # type: ignore[arg-type]
+
+
+def _by_episode(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    episode: list[dict[str, Any]] = []
+    for row in rows:
+        # A policy's state can change its size, as when a learner's warm-up ends.
+        if episode and (row["fresh"] or len(row["state"]) != len(episode[0]["state"])):
+            yield episode
+            episode = []
+        episode.append(row)
+    if episode:
+        yield episode
 
 
 def load_recording(path: str | Path, skip: int = 0) -> Recording:
@@ -110,20 +124,17 @@ def load_recording(path: str | Path, skip: int = 0) -> Recording:
     if path.is_dir():
         return _load_minari(path)
     try:
-        # What follows the last newline is a line that a crash cut short.
-        about, *rows = map(json.loads, path.read_bytes().split(b"\n")[:-1] or [b"{}"])
-        if about.pop("format", FORMAT) > FORMAT:
-            raise UserError("it was written by a newer Rollyard")
-        episodes: list[list[dict[str, Any]]] = []
-        for row in rows[skip:]:
-            # A policy's state can change its size, as when a learner's warm-up ends.
-            if row["fresh"] or not episodes or len(row["state"]) != len(episodes[-1][0]["state"]):
-                episodes.append([])
-            episodes[-1].append(row)
-        return Recording(about, [_episode(rows, about["robot"]) for rows in episodes])
+        with path.open("rb") as file:
+            # A line without its end is one that a crash cut short.
+            rows = (from_json(line) for line in file if line.endswith(b"\n"))
+            about = next(rows, {})
+            if about.pop("format", FORMAT) > FORMAT:
+                raise UserError("it was written by a newer Rollyard")
+            episodes = _by_episode(islice(rows, skip, None))
+            return Recording(about, [_episode(steps, about["robot"]) for steps in episodes])
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not a sound recording: {error}") from None
 
 
