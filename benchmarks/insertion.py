@@ -7,7 +7,7 @@
     python benchmarks/insertion.py adapt RUN
 
 Everything runs in this process, and times are its processor time. The presets train on the exact
-engine, and scores are taken on --engine. A run that --out already holds is not trained again.
+engine, and scores are taken on --engine. A run in --out is reused, or resumed if --cap grew.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +24,7 @@ import numpy as np
 from harness import show
 from rollyard.algorithms.learner import Request, Setup
 from rollyard.algorithms.rollout import Rollout
-from rollyard.cluster import load_experiment, load_policy, train
+from rollyard.cluster import load_experiment, load_policy, resume, train
 from rollyard.cluster.worker import joined
 from rollyard.envs.peg import checks
 from rollyard.envs.peg.bullet import BulletPeg
@@ -74,13 +74,12 @@ def physics(options):
 
 
 def tune(options):
-    """CMA-ES on the spiral's mean time, a failure counting as the time limit twice."""
+    """CMA-ES from the given keys on the spiral's mean time. A failure is twice the time limit."""
     from cmaes import CMA
 
     experiment = load_experiment("peg-spiral", options.words)
     settings, env = experiment.algorithm, experiment.recipe().make(48)
-    fixed = {word.partition("=")[0].removeprefix("algorithm.") for word in options.words}
-    space = {k: next(iter(v.items())) for k, v in settings.search_space.items() if k not in fixed}
+    space = {k: next(iter(v.items())) for k, v in settings.search_space.items()}
 
     def keys(point):
         pairs = zip(space.items(), point.clip(0, 1).tolist(), strict=True)
@@ -89,16 +88,20 @@ def tune(options):
             for (key, (kind, (a, b))), x in pairs
         }
 
-    search = CMA(np.full(len(space), 0.5), 0.25, np.tile([0.0, 1.0], (len(space), 1)), seed=0)
+    def place(key, kind, ends):
+        scale = np.array if kind == "uniform" else np.log
+        return np.interp(scale(getattr(settings, key)), scale(ends), [0.01, 0.99])
+
+    start = np.array([place(key, *rule) for key, rule in space.items()])
+    search = CMA(start, 0.15, np.tile([0.0, 1.0], (len(space), 1)), seed=0)
     rollout, setup = Rollout(env), Setup(env.describe(), 1, experiment.policy)
     for generation in range(options.generations):
         seeds, tried = 2_000_000 + 48 * generation + np.arange(48), []
         for point in [search.ask() for _ in range(search.population_size)]:
             policy = settings.model_copy(update=keys(point)).controller(setup)
             played = rollout.run(Request(policy, None, seeds.tolist()), record=False).episodes
-            tried.append(
-                (point, np.where(played["success"], played["length"], 400).mean() * env.dt)
-            )
+            steps = np.where(played["success"], played["length"], 2 * env.task.horizon)
+            tried.append((point, steps.mean() * env.dt))
         search.tell(tried)
         note(generation, np.round(np.quantile([x[1] for x in tried], [0, 0.5]), 2))
     return [keys(search.mean)]
@@ -159,32 +162,39 @@ class Enough(Exception):
 
 
 def trained(preset, overrides, options, ceiling):
-    """Train to the preset's end, to an evaluation at `ceiling`, or for `options.cap` seconds."""
-    began, run, result = time.process_time(), options.out / preset, {}
-    record = run / "benchmark.json"
+    """Train to an evaluation at `ceiling`, to the preset's end, or for `options.cap` seconds."""
+    run, result = options.out / preset, {"Seconds": 0, "Stopped": "cap", "Samples to 90%": None}
+    if (record := run / "benchmark.json").exists():
+        result = json.loads(record.read_text())
+    began = time.process_time() - result["Seconds"]
 
     def watch(progress):
-        row, seconds = progress.row, time.process_time() - began
-        samples, success = (
-            row["env_steps"] + row.get("prior_steps", 0),
-            row.get("eval_success_rate"),
-        )
-        result.update({"Samples": samples, "Training": f"{seconds:.0f} s"})
-        if success is not None:
-            note(f"{preset}: {success:.0%} after {samples:,} samples and {seconds:.0f} s")
-            if success >= MILESTONE and "Samples to 90%" not in result:
+        row, seconds = progress.row, round(time.process_time() - began)
+        samples = row["env_steps"] + row.get("prior_steps", 0)
+        result.update({"Samples": samples, "Seconds": seconds})
+        if (success := row.get("eval_success_rate")) is not None:
+            note(f"{preset}: {success:.0%} after {samples:,} samples and {seconds} s")
+            if success >= MILESTONE and result["Samples to 90%"] is None:
                 result["Samples to 90%"] = samples
                 shutil.copytree(run, options.out / f"{preset}-at-90")
-        if (success or 0) >= ceiling or seconds > options.cap:
-            raise Enough
+            if success >= ceiling:
+                raise Enough("converged")
+        if seconds >= options.cap:
+            raise Enough("cap")
 
-    if not record.exists():
+    if result["Stopped"] == "cap" and result["Seconds"] < options.cap:
         judged = load_experiment(preset, overrides).env_args | {"seconds": SECONDS}
         keys = [*ALONE, f"seed={options.seed}", f"eval.env_args={json.dumps(judged)}", *overrides]
-        with suppress(Enough):
-            train(preset, keys, out=run, on_progress=watch)
-        record.write_text(json.dumps(result | {"Samples to 90%": result.get("Samples to 90%")}))
-    return run, {"Preset": preset} | json.loads(record.read_text())
+        try:
+            if record.exists():
+                resume(run, on_progress=watch)
+            else:
+                train(preset, keys, out=run, on_progress=watch)
+            result["Stopped"] = "end"
+        except Enough as reason:
+            result["Stopped"] = str(reason)
+        record.write_text(json.dumps(result))
+    return run, {"Preset": preset} | dict(sorted(result.items()))
 
 
 def score(options):

@@ -5,5 +5,5 @@ algorithm: {name: sac, lr: 1e-3, gamma: 0.95, tau: 0.02, batch: 128, n_step: 3, 
 policy: {hidden: [64, 64], history: 2}
 prior: {base: dmp, scale: 1, expert: spiral, episodes: 30}
 envs: 16
-eval: {episodes: 50, every: 4000}
+eval: {episodes: 50, every: 1000}
 stop: {steps: 2e5}
