@@ -33,7 +33,19 @@ from rollyard.envs.peg.factory import peg_insert
 
 ALONE = ["workers=0", "threads=1", "eval.video=false", "wandb.mode=disabled"]
 ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(BulletPeg, scale=1)}
-METHODS = ["spiral", "sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
+METHODS = ["spiral", "spiral-square", "sac", "dqn", "gps"]
+METHODS += ["residual", "dmp", "demos", "meta", "primitives"]
+    "spiral",
+    "spiral-square",
+    "sac",
+    "dqn",
+    "gps",
+    "residual",
+    "dmp",
+    "demos",
+    "meta",
+    "primitives",
+]
 CEILING, MILESTONE = 0.98, 0.9
 BATCH, HOLES = 10, 10
 SECONDS = 20
