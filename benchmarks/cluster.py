@@ -160,7 +160,8 @@ def jobs(options):
         keys |= {"env": "my_task:make", "env_args": {"horizon": 0}, "directory": ".", "threads": 1}
         keys |= {"robots": [lab.rig.name], "stop": {"steps": keys["stop"]["steps"]}}
         (lab.laptop.home / "project/mixed.yaml").write_text(to_yaml(keys))
-        lab.await_success(job := lab.job("submit", "project/mixed.yaml")["id"])
+        with lab.attended():
+            lab.await_success(job := lab.job("submit", "project/mixed.yaml")["id"])
         history = rows(lab.fetch(job))
         scores = lab.laptop.rollyard("eval", f"runs/{job}", "--episodes", 200)
         shown = ("env_steps", "workers", "robot_steps", "robot_dropped_steps", "robot_faults")

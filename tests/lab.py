@@ -5,8 +5,10 @@ import os
 import shlex
 import shutil
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
@@ -66,7 +68,7 @@ SWEEP = [
     "search={trials: 4, rungs: 2, finalists: 1, final_seeds: 2}",
 ]
 
-
+JOB_LOGS = "t/ray/session_2*/logs/job-driver-*-2*"
 BUCKET = "s3://runs/endless"
 POST = """
 import sys, urllib.error, urllib.request
@@ -154,12 +156,33 @@ class Lab(Network):
 
         def found():
             time.sleep(0.05)
+            logs = sorted(self.head.disk.glob(JOB_LOGS), key=os.path.getmtime)
+            assert not logs or "\nerror: " not in logs[-1].read_text(), logs[-1].read_text()
             return next(filter(condition, rows(folder)[seen:]), None)
 
         return wait_for(found, PATIENCE)
 
+    @contextmanager
+    def attended(self):
+        """On a busy machine a command can be late. A person then arms the robot again."""
+        done = threading.Event()
+
+        def attend():
+            while True:
+                if not self.rig.status()["armed"]:
+                    self.rig.arm()
+                if done.wait(0.3):
+                    return
+
+        with ThreadPoolExecutor(1) as pool:
+            person = pool.submit(attend)
+            try:
+                yield
+            finally:
+                done.set()
+            person.result()
+
     def await_driven(self):
-        """A busy machine can hold up the heartbeat. A person would then arm the robot again."""
         since, slow = time.monotonic(), 1.1 * self.rig.file.limits.homing_speed
 
         def driven():
@@ -250,7 +273,8 @@ class Lab(Network):
             PATIENCE,
         )
         job = self.job("resume", BUCKET)["id"]
-        self.await_row(self.folder_of("endless"), lambda row: row["robot_steps"] > steps)
+        with self.attended():
+            self.await_row(self.folder_of("endless"), lambda row: row["robot_steps"] > steps)
         assert self.job("stop", job)["status"] == "STOPPED"
         run = Run(self.fetch(BUCKET))
         ledger = run.checkpoints.last(("counters",))["counters"]["robots"]
@@ -274,7 +298,7 @@ class Lab(Network):
 
     def logs(self):
         """The ends of the nodes' and the jobs' logs, for when something has gone wrong."""
-        places = ("*/home-*/.local/state/rollyard/*.log", "*/t/ray/session_2*/logs/job-driver-re*")
+        places = ("*/home-*/.local/state/rollyard/*.log", f"*/{JOB_LOGS}")
         files = (path for place in places for path in self.folder.glob(place))
         return "\n".join(f"{path.name}:\n{path.read_text()[-3000:]}" for path in files)
 

@@ -53,7 +53,8 @@ def test_a_mixed_job_with_the_users_own_files_trains_to_its_target(lab):
     # However fast the machine is, the robot gets the time to take part.
     keys = [f"robots=[{lab.rig.name}]", "env_args.pause=0.008"]
     job = lab.submit(*keys, f"stop={{score: {TARGET}, steps: 2e5}}")
-    assert "Reached stop.score" in lab.await_success(job)
+    with lab.attended():
+        assert "Reached stop.score" in lab.await_success(job)
     fetched = lab.fetch(job)
     last = rows(fetched)[-1]
     assert last["workers"] == 2 and last["robot_steps"] > 0
@@ -79,6 +80,7 @@ def test_a_sweep_spreads_over_the_nodes(lab):
 
 def test_a_run_outlives_its_nodes_and_its_head(lab):
     lab.start_s3()
+    lab.rig.arm()
     lab.submit(*ENDLESS, f"robots=[{lab.rig.name}]", "--out", BUCKET)
     folder = lab.folder_of("endless")
     lab.await_row(folder, lambda row: row["workers"] == 2)
