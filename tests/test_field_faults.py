@@ -14,7 +14,8 @@ from rollyard.hardware_actors import actor, operations
 from rollyard.hardware_actors.check import check
 from rollyard.hardware_actors.device import Device
 from rollyard.hardware_actors.drivers.bus import WRITE, Packet
-from rollyard.hardware_actors.faults import BadReply, Fault
+from rollyard.hardware_actors.drivers.link import Link
+from rollyard.hardware_actors.faults import BadReply, Disconnected, Fault
 from rollyard.hardware_actors.processes import this_process
 from rollyard.hardware_actors.record import record
 from rollyard.hardware_actors.settings import RunLimits
@@ -200,3 +201,15 @@ def test_a_board_that_returns_reset_is_identified_and_not_sent_the_last_command(
         rig.arm()
         assert rig.events(since)[0]["pose"] == pytest.approx(rig.robot.park, abs=0.06)
         guard.request("home", 60, pose=rig.rest())
+
+
+def test_a_delay_after_a_write_is_no_disconnection_but_a_full_port_is(monkeypatch):
+    far, near = os.openpty()
+    with open(far, "rb", 0) as device, open(near), closing(Link(os.ttyname(near), 9600)) as link:  # noqa: PTH123
+        write = os.write
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "write", lambda *arguments: (write(*arguments), time.sleep(0.1))[0])
+            link.send(b"go")
+        assert device.read(9) == b"go"
+        with pytest.raises(Disconnected, match="takes no data"):
+            link.send(bytes(2**20))

@@ -12,7 +12,7 @@ import serial
 from ..faults import Disconnected
 
 BITS_PER_BYTE = 10
-FIRST_PATIENCE = 0.1
+FIRST_PATIENCE, WRITE_PATIENCE = 0.1, 0.05
 BACKLOG_READS = 64
 
 _REMEDIES = {
@@ -29,7 +29,7 @@ class Link:
         """How long a reply may take beyond its time on the wire."""
         self._clear_at = 0.0
         try:
-            self._serial = serial.Serial(port, baud, timeout=0, write_timeout=0.05, exclusive=True)
+            self._serial = serial.Serial(port, baud, timeout=0, write_timeout=0, exclusive=True)
         except (OSError, ValueError, termios.error) as error:
             cause = _REMEDIES.get(getattr(error, "errno", 0), error)
             raise Disconnected(f"cannot open {port}: {cause}") from None
@@ -42,8 +42,13 @@ class Link:
         return count * BITS_PER_BYTE / self.baud
 
     def send(self, data: bytes) -> None:
+        # pyserial's own timeout would also fire if this process was held up after a whole write.
         with self._connected():
-            self._serial.write(data)
+            sent = 0
+            while sent < len(data):
+                if not select.select([], [self._serial], [], WRITE_PATIENCE)[1]:
+                    raise TimeoutError("it takes no data")
+                sent += self._serial.write(data[sent:]) or 0
         self._clear_at = max(self._clear_at, time.monotonic()) + self.seconds(len(data))
 
     def ask(self, request: bytes, reply_length: int) -> Iterator[bytes]:
