@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from .wire import Wire
 
 IDLE = 1 / 30
 """The longest sleep, which is also the time between two pictures."""
+MEMORY = Path("/dev/shm")
 PLANTS = {"angles": Plant, "pulls": TendonPlant, "pressures": PressurePlant}
 
 
@@ -58,8 +60,13 @@ class Bench:
             from .camera import EmulatedCamera
 
             pose = file.calibration.camera or camera_pose(robot.model)
-            self._camera = EmulatedCamera(file.sensors.camera, pose, picture_path(link))
+            # A busy disk would hold up the replies for longer than a guard waits.
+            memory = TemporaryDirectory(prefix="rollyard-", dir=MEMORY if MEMORY.is_dir() else None)
+            picture = Path(stack.enter_context(memory), "picture.bmp")
+            self._camera = EmulatedCamera(file.sensors.camera, pose, picture)
             self._camera.shoot(self._plant.readings["tip"])
+            picture_path(link).unlink(missing_ok=True)
+            picture_path(link).symlink_to(picture)
             stack.callback(picture_path(link).unlink, missing_ok=True)
         self._wire = Wire(link, robot.baud)
         self._lines = [(self._wire, self._firmware)]
