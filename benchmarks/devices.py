@@ -1,6 +1,6 @@
 """The pneumatic arm's times to vent, its mixed run, and the force limit, all on emulators.
 
-python benchmarks/devices.py vents|vents_in_training|soft|force [--trials N]
+python benchmarks/devices.py vents|vents_in_training|soft|force [--trials N] [--only TEXT]
 """
 
 import argparse
@@ -61,6 +61,8 @@ def vents_in_training(folder, options):
     }
     with Rig("ctrlp", camera=True) as rig:
         for number, (cause, act) in enumerate(causes.items()):
+            if options.only not in cause:
+                continue
             rig.arm()
             keys = [f"robots=[{rig.name}]", "wandb.mode=disabled"]
             with Background("train", "soft-mixed", *keys, "--out", folder / str(number)) as run:
@@ -114,6 +116,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--only", default="", help="vents_in_training: the causes with this text")
     arguments = parser.parse_args()
     with private_guards(), tempfile.TemporaryDirectory() as scratch:
         measures[arguments.measure](Path(scratch), arguments)

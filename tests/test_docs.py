@@ -8,6 +8,8 @@ from rollyard.cli.main import app
 from rollyard.cluster import load_experiment, train
 from rollyard.cluster.experiment import PRESETS, read_experiment
 from rollyard.cluster.session import inspect
+from rollyard.hardware_actors.robot import Robot
+from rollyard.hardware_actors.settings import RobotFile
 from rollyard.tracking.files import parse_yaml
 from rollyard.tracking.settings import parse
 from rollyard.tuning.settings import SearchSettings
@@ -77,3 +79,10 @@ def test_a_learner_from_outside_the_package_solves_cartpole():
     assert (
         train(ROOT / "examples/cross_entropy.yaml", ["wandb.mode=disabled"]).stopped_by == "score"
     )
+
+
+def test_robot_files_are_valid():
+    files = [parse_yaml(text, "robots.md") for text in blocks("robots.md", "yaml")]
+    # The URDF of `own-arm` is the reader's own.
+    robots = [Robot(parse(RobotFile, x)) for x in files if "model" in x and "urdf" not in x]
+    assert {robot.file.model for robot in robots} == {"so101", "ctrlp", "tendon"}
