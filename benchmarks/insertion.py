@@ -35,17 +35,6 @@ ALONE = ["workers=0", "threads=1", "eval.video=false", "wandb.mode=disabled"]
 ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(BulletPeg, scale=1)}
 METHODS = ["spiral", "spiral-square", "sac", "dqn", "gps"]
 METHODS += ["residual", "dmp", "demos", "meta", "primitives"]
-    "spiral",
-    "spiral-square",
-    "sac",
-    "dqn",
-    "gps",
-    "residual",
-    "dmp",
-    "demos",
-    "meta",
-    "primitives",
-]
 CEILING, MILESTONE = 0.98, 0.9
 BATCH, HOLES = 10, 10
 SECONDS = 20
