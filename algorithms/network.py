@@ -36,6 +36,8 @@ class PolicySettings(NetworkSettings):
     """A recurrent layer before the hidden layers."""
     memory_size: Count = 64
     """Width of the recurrent layer."""
+    bfloat16: bool = True
+    """Train layers of 256 by 256 or more with bfloat16 products, on a CPU that has them."""
     critic: NetworkSettings | None = None
     """The critic's layers. Keys left out are the same as the actor's."""
     privileged: Literal["none", "critic", "actor"] = "none"

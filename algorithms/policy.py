@@ -85,9 +85,8 @@ class Actor:
 
     def require_layers(self, settings: PolicySettings) -> None:
         """Refuse settings whose actor could not take this one's weights."""
-        own, other = (
-            x.model_dump(exclude={"critic", "privileged"}) for x in (self.settings, settings)
-        )
+        free = {"critic", "privileged", "bfloat16"}
+        own, other = (x.model_dump(exclude=free) for x in (self.settings, settings))
         if keys := [f"policy.{key}={own[key]}" for key in own if own[key] != other[key]]:
             raise UserError(f"that run's network differs. Set {', '.join(keys)}")
 

@@ -16,6 +16,10 @@ from .torch_ops import TorchOps, fast_tanh
 
 aten = torch.ops.aten
 
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
+WIDE, MANY_ROWS = 256, 128
+"""Below these, converting to bfloat16 and back costs about as much as it saves."""
+
 # From the gradient at the output, the input and the output to the gradient at the input.
 SLOPES: dict[str, Any] = {
     "relu": lambda g, x, y: aten.threshold_backward.grad_input(g, y, 0, grad_input=g),
@@ -30,12 +34,17 @@ class Tape(TorchOps):
 
     def __init__(self, network: Network, weights: Weights, x: Tensor) -> None:
         self._x = x
+        self._halves = HAS_BFLOAT16 and network.settings.bfloat16 and x.is_cpu
         self._steps: list[tuple[Any, ...]] = []
         self.output: Tensor = network.dense(self, weights, x)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if x.ndim < weight.ndim:
             x = x.expand(len(weight), -1, -1)
+        if self._halves and min(weight.shape[-2:]) >= WIDE and x.shape[-2] >= MANY_ROWS:
+            x, half = x.bfloat16(), weight.bfloat16()
+            self._steps.append(("linear", x, weight, bias, half))
+            return torch.add(bias, x @ half)
         self._steps.append(("linear", x, weight, bias))
         return super().linear(x, weight, bias)
 
@@ -75,18 +84,24 @@ class Tape(TorchOps):
         for depth in reversed(range(len(self._steps))):
             kind, x, *saved = self._steps[depth]
             if kind == "linear":
-                weight, bias = saved
+                weight, bias, *half = saved
                 product, column = torch.bmm if x.ndim == 3 else torch.mm, weight.shape[-1] == 1
                 if weights:
                     torch.sum(gradient, dim=-2, keepdim=x.ndim == 3, out=bias.grad)
-                    if column:
-                        product(gradient.mT, x, out=weight.grad.mT)
-                    else:
-                        product(x.mT, gradient, out=weight.grad)
+                if half:
+                    gradient = gradient.bfloat16()
+                    if weights:
+                        weight.grad.copy_(product(x.mT, gradient))
+                    weight = half[0]
+                elif weights and column:
+                    product(gradient.mT, x, out=weight.grad.mT)
+                elif weights:
+                    product(x.mT, gradient, out=weight.grad)
                 if depth:
                     gradient = gradient * weight.mT if column else product(gradient, weight.mT)
+                    gradient = gradient.float() if half else gradient
                 elif columns is not None:
-                    before = product(weight[..., columns, :], gradient.mT).mT
+                    before = product(weight[..., columns, :], gradient.mT).mT.float()
                     before = sum((part[..., columns] for part in skipped), before)
                     return before.sum(dim=0) if before.ndim > self._x.ndim else before
             elif kind == "skip":

@@ -9,16 +9,19 @@ import tempfile
 import time
 from contextlib import closing
 from functools import partial
+from itertools import product
 
 import numpy as np
 from harness import peer, show, train
 from peers import steady_rate
+from rollyard import cluster
 from rollyard.algorithms.learner import Setup
 from rollyard.cluster import load_experiment
 from rollyard.cluster.local_ray import connected, cores
 from rollyard.cluster.pool import RayPool
 from rollyard.cluster.worker import Assignment
 from rollyard.envs.recipe import EnvRecipe
+from rollyard.tracking.run import Run
 
 ENVS = 64
 
@@ -63,6 +66,23 @@ def sac(options):
     names = ("sb3", "sbx") if options.peers else ()
     peers = {n: peer("sac_speed", peer=n, seconds=options.seconds, threads=cores()) for n in names}
     compare("SAC on HalfCheetah-v5, updates, 256x256, batch 256, one update a step", ours, peers)
+
+
+def precision(options):
+    """Whether bfloat16 changes what SAC learns in a given number of steps."""
+    keys = {"env": "Pendulum-v1", "envs": 1, "workers": 0, "threads": 1, "stop": {"steps": 4000}}
+    keys |= {"algorithm": {"name": "sac", "collect": 50, "warmup": 500, "gamma": 0.98}}
+    keys |= {"eval": {"every": 1000, "episodes": 20, "video": False}, "wandb": {"mode": "disabled"}}
+    rows = []
+    for half, seed in product((True, False), range(3)):
+        policy = {"hidden": [256, 256], "bfloat16": half}
+        with tempfile.TemporaryDirectory() as folder:
+            cluster.train(keys | {"policy": policy, "seed": seed}, out=folder)
+            metrics = Run(folder).metrics()
+        scored = [row for row in metrics if "eval_return_mean" in row]
+        curve = {str(row["env_steps"]): round(row["eval_return_mean"]) for row in scored}
+        rows.append({"bfloat16": half, "seed": seed, **curve})
+    show("SAC on Pendulum-v1, 256x256: return by steps", rows)
 
 
 def bare_mujoco(size, seconds):
@@ -135,6 +155,7 @@ CASES = {
     "sampling-mujoco": partial(sampling, "Swimmer-v5", bare_mujoco),
     "sampling-pybullet": partial(sampling, "rollyard/ArmReach-v0", bare_pybullet),
     "sac": sac,
+    "precision": precision,
 }
 
 if __name__ == "__main__":

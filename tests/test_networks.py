@@ -115,6 +115,25 @@ def test_the_tape_gives_autograds_gradients(settings, members, outputs):
     torch.testing.assert_close(some, at_input[:, 1:], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("members", [None, 2])
+@pytest.mark.parametrize("allowed", [True, False])
+def test_bfloat16_gradients_are_within_a_percent(monkeypatch, members, allowed):
+    monkeypatch.setattr("rollyard.algorithms.tape.HAS_BFLOAT16", True)
+    settings = PolicySettings(hidden=[256, 256], skip=True, bfloat16=allowed)
+    network = Network("n", settings, VECTOR, 2, extra=253)
+    initial = network.initial_weights(np.random.default_rng(0), 1, 1, members)
+    parameters = Parameters(initial, CPU)
+    x = torch.randn(128, 256, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    loss = network.dense(TORCH, parameters.weights, x).square().sum()
+    (at_input,) = torch.autograd.grad(loss, x, retain_graph=True)
+    expected = parameters.gradient(loss)
+
+    taped(network, parameters.weights, x).square().sum().backward()
+    for found, exact in ((parameters.grad, expected), (x.grad, at_input)):
+        miss = (found - exact).norm() / exact.norm()
+        assert 1e-4 < miss < 0.01 if allowed else miss < 1e-5
+
+
 def test_parameters_step_like_torchs_adam_with_clipping():
     start = np.float32([1, -2, 3])
     ours, theirs = Parameters({"w": start}, CPU), torch.tensor(start, requires_grad=True)
