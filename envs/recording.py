@@ -127,7 +127,7 @@ def load_recording(path: str | Path, skip: int = 0) -> Recording:
         with path.open("rb") as file:
             # A line without its end is one that a crash cut short.
             rows = (from_json(line) for line in file if line.endswith(b"\n"))
-            about = next(rows, {})
+            about: dict[str, Any] = next(rows, {})
             if about.pop("format", FORMAT) > FORMAT:
                 raise UserError("it was written by a newer Rollyard")
             episodes = _by_episode(islice(rows, skip, None))

@@ -117,13 +117,14 @@ class Envelope:
         run = run or self
         reach, leeway = run.homing_speed * seconds, run.excess(np.array([start, end])).max(axis=0)
         one_by_one, alone = np.tri(len(start), dtype=bool), np.eye(len(start), dtype=bool)
-        for corners in (
+        ways: list[list[Array]] = [
             [end],
             [self.clip(np.zeros_like(start)), end],
-            np.where(one_by_one, end, start),
-            np.where(one_by_one.T[::-1], end, start),
-            *([np.where(first, end, start), end] for first in np.vstack([alone, ~alone])),
-        ):
+            list(np.where(one_by_one, end, start)),
+            list(np.where(one_by_one.T[::-1], end, start)),
+            *([corner, end] for corner in np.where(np.vstack([alone, ~alone]), end, start)),
+        ]
+        for corners in ways:
             legs = [
                 np.linspace(a, b, 2 + int(np.abs(b - a).max() / reach))[1:]
                 for a, b in itertools.pairwise([start, *corners])
