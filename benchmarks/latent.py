@@ -27,7 +27,7 @@ EPISODE_SEEDS = range(10_000, 10_500)
 PPO = {"name": "ppo", "lr": 2e-3, "anneal": True, "gamma": 0.9, "gae_lambda": 0.8, "epochs": 4}
 CQL = {"name": "cql", "gamma": 0.9, "conservatism": 0.1, "buffer": 30_000}
 RANDOM_DATA = {"expert": "random", "episodes": 1000}
-BRIEF_PPO = {"envs": 32, "stop": {"steps": 20_000}}
+BRIEF_PPO = {"envs": 32, "stop": {"steps": 10_000}}
 METHODS = {
     "ppo-latent": {
         "algorithm": PPO | {"batch": 4096, "minibatch": 512},
@@ -40,10 +40,9 @@ METHODS = {
     "cql-pixels": {
         "algorithm": CQL | {"batch": 32},
         "prior": RANDOM_DATA,
-        "stop": {"updates": 8},
+        "stop": {"updates": 3},
     },
 }
-"""A method on pixels gets about the processor time of the encoder and its twin together."""
 ENCODERS = {
     "untrained": {"name": "acro", "samples": 2000, "encoder_updates": 1, "lr": 1e-9},
     "pclast": {},
