@@ -127,7 +127,7 @@ def soromox(scene, reference, batch, pieces, quadrature, strain):
         [link] * pieces,
         structure=PCSStructure(num_gauss_points=quadrature),
         gravity=jnp.array([0, 0, -scene["gravity"]]),
-        base_pose=jnp.array([1.0, 0, 0, 0, 0, 0, 0]),
+        base_pose=jnp.array([0, 0, 0, 1.0, 0, 0, 0]),
     )
     rest, force = jnp.zeros(6 * pieces), jnp.array(scene["tip_force"])
 
