@@ -157,7 +157,7 @@ if __name__ == "__main__":
     labels = list(map(label, COLUMNS))
     legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
     parser.add_argument("--columns", nargs="+", choices=labels, default=labels, help=legend)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--episodes", type=int, default=200, help="the second half is averaged")
     parser.add_argument("--out", type=Path, default=Path("runs/low-cost-arm"))
     parser.add_argument("--json", action="store_true")

@@ -117,13 +117,17 @@ def emulated(seed, keys, out):
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     (recording,) = run.glob("robots/*.jsonl")
     goal, seen, true = tip_of(GOAL[None])[0], [], []
-    for episode in load_recording(recording).episodes[-ROBOT_EPISODES:]:
+    # An episode that a fault cut short was played again.
+    played = load_recording(recording).episodes
+    whole = [episode for episode in played if episode.steps == played[-1].steps]
+    for episode in whole[-ROBOT_EPISODES:]:
         end = episode.readings["time"][-1].item()
         seen.append(np.linalg.norm(episode.next_obs[-1] - goal))
         true.append(np.linalg.norm(truth[min(list(truth), key=lambda t: abs(t - end))] - goal))
     return {
         "seed": seed,
         "steps": result.robot_steps,
+        "faults": rows[-1]["robot_faults"],
         "dropped steps": result.robot_dropped_steps,
         "errors by the camera (mm)": millimetres(seen),
         "true errors (mm)": millimetres(true),
