@@ -292,6 +292,20 @@ def test_episodes_that_arrive_in_pieces_keep_their_history():
     np.testing.assert_allclose(action, whole.action[then, 0] * (age >= 2)[:, None], atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["pilco", "mpc"])
+@pytest.mark.parametrize(("slow", "kept"), [(3, 5), (6, 8)])
+def test_a_robots_slow_steps_are_left_out_of_the_model_unless_most_are(name, slow, kept):
+    algorithm = {"name": name} | ({"iterations": 1} if name == "pilco" else {})
+    learner, rollout = build(experiment(ARM, algorithm, env_args=ONE_JOINT, envs=1))
+    episode = rollout.run(learner.request())
+    episode.readings = {"duration": np.where(np.arange(8) < slow, 0.2, 0.1).reshape(8, 1, 1)}
+    learner.update([episode], 0)
+    points = (
+        learner.state()["model"]["points"] if name == "pilco" else learner.policy().model.points
+    )
+    np.testing.assert_array_equal(points[0, :, :3], episode.obs[-kept:, 0])
+
+
 def test_a_value_that_never_varied_does_not_throw_the_policy():
     algorithm = {"name": "pilco", "bases": 0, "iterations": 5}
     learner = learn(experiment(ARM, algorithm, env_args=ONE_JOINT | {"noise": 0}, envs=1), 8)

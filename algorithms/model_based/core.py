@@ -16,6 +16,9 @@ from ..learner import Learner, Request, Setup
 from ..policy import Extras, Policy
 from .settings import ModelSettings
 
+LONGEST_STEP = 1.25
+"""In periods. Longer steps of a robot would pass for noise in all of its motion."""
+
 
 @dataclass(frozen=True)
 class Held:
@@ -51,6 +54,7 @@ class ModelLearner(Learner):
             "age": np.zeros(0, int),
             "previous": np.zeros(0, int),
             "start": np.zeros(0, bool),
+            "slow": np.zeros(0, bool),
         }
         """`age` counts the steps that lead up to one, and `previous` is the row of the last of
         them, or its own. `start` begins an episode."""
@@ -81,6 +85,7 @@ class ModelLearner(Learner):
                 previous[0] = last
             if not ended[-1]:
                 self._open[name] = first + len(rows) - 1
+            took = fragment.readings.get("duration", np.zeros((*fragment.valid.shape, 1)))
             new = {
                 "obs": fragment.obs[rows, env],
                 "action": self.env.actions.encode(fragment.action[rows, env]).clip(-1, 1),
@@ -88,6 +93,7 @@ class ModelLearner(Learner):
                 "age": age,
                 "previous": previous,
                 "start": start,
+                "slow": took[rows, env, 0] > LONGEST_STEP * (self.env.dt or np.inf),
             }
             self.steps = {k: np.concatenate((old, new[k])) for k, old in self.steps.items()}
 
@@ -101,6 +107,11 @@ class ModelLearner(Learner):
         for _ in range(back):
             then = steps["previous"][then]
         return steps["obs"][then], steps["action"][then] * (back <= age)[:, None]
+
+    def timely(self) -> Array:
+        """Which steps a model should learn from: not the slow ones, unless that is the rule."""
+        slow = self.steps["slow"]
+        return np.asarray(~slow | (slow.mean() > 0.5))
 
     def changes(self) -> Array:
         """What a model predicts."""

@@ -38,6 +38,7 @@ class Mpc(ModelLearner):
         settings, model, y = self.settings, self._model, self.changes()
         steps = map(self.earlier, range(settings.past + 1))
         x = np.hstack([x for obs, u in steps for x in (features(obs, self.cost.angles), u)])
+        x, y = x[self.timely()], y[self.timely()]
         if settings.model == "gp":
             assert not isinstance(model, Ensemble)
             self._model = fit(x, y, settings.inducing, self.rng, model)

@@ -46,8 +46,10 @@ class Pilco(ModelLearner):
 
     def _problem(self, seen: Array) -> Problem:
         settings, steps, cost = self.settings, self.steps, self.cost
-        inputs = np.hstack((features(seen, cost.angles), steps["action"]))
-        self._model = fit(inputs, self.changes(), settings.inducing, self.rng, self._model)
+        inputs, rows = np.hstack((features(seen, cost.angles), steps["action"])), self.timely()
+        self._model = fit(
+            inputs[rows], self.changes()[rows], settings.inducing, self.rng, self._model
+        )
         if isinstance(cost, SaturatingCost):
             cost = replace(cost, widths=tuple(w * k for w in cost.widths for k in settings.widen))
         horizon = settings.horizon or int(steps["age"].max()) + 1
