@@ -130,6 +130,9 @@ def summarize(out):
         for key, runs in results.items()
     }
     mean = {key: np.mean(values) for key, values in scores.items()}
+    figures = {"Mean return": np.mean}
+    if any(len(values) > 1 for values in scores.values()):
+        figures["Range over the seeds"] = np.ptp
     tables = {
         title: [
             {"Agent": agent}
@@ -141,7 +144,7 @@ def summarize(out):
             }
             for agent in AGENTS
         ]
-        for title, figure in (("Mean return", np.mean), ("Range over the seeds", np.ptp))
+        for title, figure in figures.items()
     }
     if all(key in mean for key in product(AGENTS, COLUMNS)):
         tables["The paper's orderings"] = orderings(mean)
@@ -157,7 +160,7 @@ if __name__ == "__main__":
     labels = list(map(label, COLUMNS))
     legend = "S: single agent, P: one per joint; U: unconstrained, I: incremental; joints"
     parser.add_argument("--columns", nargs="+", choices=labels, default=labels, help=legend)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--episodes", type=int, default=200, help="the second half is averaged")
     parser.add_argument("--out", type=Path, default=Path("runs/low-cost-arm"))
     parser.add_argument("--json", action="store_true")
