@@ -49,7 +49,7 @@ class PegSettings(Settings):
     force_limit: Positive = 30
     """An episode fails above this many N. On a robot, keep it below the guard's limit."""
     engine: Literal["bullet", "exact"] = "bullet"
-    """The simulator. `exact` knows only these shapes, and is about 50 times as fast."""
+    """The simulator. `exact` knows only these shapes, and is about 100 times as fast."""
 
 
 @dataclass(frozen=True)
