@@ -99,8 +99,6 @@ def drift_cost(peer, algorithm, width, hidden, envs, buffer=0, batch=32, minibat
     else:
         settings = {"train_freq": batch // envs, "gradient_steps": batch, "buffer_size": buffer}
         settings["learning_starts"] = 0
-    if (peer, algorithm) == ("sbx", "DQN"):
-        shape = {"n_units": hidden}
     model = getattr(library(peer, 1), algorithm)(
         "MlpPolicy",
         make_vec_env(Drift, envs, env_kwargs=keys),
