@@ -116,7 +116,7 @@ def quality(options):
 
 def success(overrides, seed):
     with tempfile.TemporaryDirectory() as folder:
-        keys = {"seed": seed, "workers": 0, "stop.seconds": None, "eval.video": False}
+        keys = {"seed": seed, "workers": 0, "threads": 1, "stop.seconds": None, "eval.video": False}
         train("arm-reach", overrides | keys | {"wandb.mode": "disabled"}, out=folder)
         return evaluate(folder, episodes=1000)["success_rate"]
 
