@@ -170,7 +170,8 @@ class BulletBody(Body):
         self._stretched |= name == "link_length"
         vars(self).pop("_servos", None)
         for index, row in zip(ids, values.tolist(), strict=True):
-            self._apply(name, *self._instances[index], row)
+            body, client = self._instances[index]
+            self._apply(name, body, client, row)
 
     def _apply(self, name: str, body: int, client: int, values: list[float]) -> None:
         """Hand PyBullet the parameters that it stores. `step` applies the others."""
@@ -212,7 +213,7 @@ class BulletBody(Body):
         self._readings = None
 
     def push(self, force: Array) -> None:
-        for index in np.flatnonzero(force.any(axis=1)):
+        for index in np.flatnonzero(force.any(axis=1)).tolist():
             self._force(index, -1 if self._free else self._tip, force[index].tolist())
 
     def _force(self, index: int, link: int, force: list[float]) -> None:
