@@ -147,11 +147,16 @@ class Network:
 
     def __call__(self, ops: Ops, weights: Weights, x: Any, memory: Any = None) -> tuple[Any, Any]:
         """One step: the output and the next memory."""
+        x, memory = self.features(ops, weights, x, memory)
+        return self.dense(ops, weights, x), memory
+
+    def features(self, ops: Ops, weights: Weights, x: Any, memory: Any) -> tuple[Any, Any]:
+        """The dense layers' input and the next memory."""
         x = self.encode(ops, weights, x)
         if self.memory_size:
             hidden, memory = self.remember(ops, weights, x, memory)
             x = ops.concat((x, hidden))
-        return self.dense(ops, weights, x), memory
+        return x, memory
 
     def _layer(self, weights: Weights, layer: str) -> tuple[Any, Any]:
         return weights[f"{self.name}.{layer}.weight"], weights[f"{self.name}.{layer}.bias"]

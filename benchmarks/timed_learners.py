@@ -83,6 +83,8 @@ def off_policy(name, large, peers):
 
     (width, hidden), buffer = sizes(large), 1_000_000 if large else 100_000
     algorithm = {"name": name, "batch": 256, "collect": 32, "update_ratio": 1, "warmup": 0}
+    # The peers' DQN has no double estimate.
+    algorithm |= {"double": False} if name == "dqn" else {}
     loaded = load_experiment(drift(large, algorithm | {"buffer": buffer}, "relu", envs=4))
     rollout = Rollout(loaded.recipe().make(4))
     learner = loaded.algorithm.learner()(

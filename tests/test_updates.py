@@ -134,6 +134,22 @@ def test_dqns_target(double, dueling, value):
     assert learner.targets(batch, None).item() == pytest.approx(1 + 0.5 * value)
 
 
+@pytest.mark.parametrize(("dueling", "memory"), [(False, "none"), (True, "none"), (True, "gru")])
+def test_dqns_gradient_is_that_of_the_huber_loss(dueling, memory):
+    algorithm = {"name": "dqn", "warmup": 0, "batch": 32, "dueling": dueling, "sequence": 4}
+    learner, rollout = build(experiment("tiny:Match", algorithm, policy={"memory": memory}))
+    learner.update([rollout.run(learner.request())], 0)
+    _, batch = next(learner.batches(1, 0))
+    batch, parameters = batch._replace(reward=3 * batch.reward), learner.actor_parameters
+    features, after = learner._recall(parameters.weights, batch)
+    values = learner._values(learner.actor.network.dense(learner.ops, parameters.weights, features))
+    pair = values.gather(1, batch.choice.long())[:, 0], learner.targets(batch, after)
+    loss = torch.nn.functional.huber_loss(*pair, reduction="none").dot(batch.weight)
+    expected, parameters.step = parameters.gradient(loss), lambda *_: None
+    learner.learn(batch)
+    torch.testing.assert_close(parameters.grad, expected)
+
+
 @pytest.mark.parametrize("env", ["tiny:Echo", "tiny:SpotDial"])
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_written_out_gradients_are_those_of_the_papers_losses(name, env):

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from ..learner import Setup
 from ..ops import Weights
 from ..policy import Actor, NetworkPolicy
-from ..tape import taped
+from ..tape import Tape
 from .core import Batch, OffPolicy
 from .exploration import EpsilonGreedy
 from .settings import DqnSettings
@@ -50,25 +49,36 @@ class Dqn(OffPolicy):
         x, memory = (part.unflatten(0, (-1, self.sequence)) for part in (batch.x, batch.memory))
         return self.unroll(weights, x, memory[:, 0], x.new_zeros(x.shape[:2]))
 
+    def _next_values(self, weights: Weights, batch: Batch, memory: Tensor | None) -> Tensor:
+        network = self.actor.network
+        features, _ = network.features(self.ops, weights, batch.next_x, memory)
+        return self._values(Tape(network, weights, features).output)
+
     @torch.no_grad()
     def targets(self, batch: Batch, memory: Tensor | None) -> Tensor:
         """`memory` is the trained network's, after each step."""
-        network, slow = self.actor.network, self.network_target.weights
+        slow = self.network_target.weights
         slow_memory = None if memory is None else self._recall(slow, batch)[1]
-        judge = values = self._values(network(self.ops, slow, batch.next_x, slow_memory)[0])
+        judge = values = self._next_values(slow, batch, slow_memory)
         if self.settings.double:
-            trained = self.actor_parameters.frozen
-            judge = self._values(network(self.ops, trained, batch.next_x, memory)[0])
+            judge = self._next_values(self.actor_parameters.frozen, batch, memory)
         value = values.gather(1, judge.argmax(dim=1, keepdim=True))[:, 0]
         return torch.addcmul(batch.reward, batch.discount, value)
 
     def learn(self, batch: Batch) -> Tensor:
-        weights = self.actor_parameters.weights
+        """The loss is the weighted Huber loss. Only a memory or an image encoder needs autograd."""
+        network, weights = self.actor.network, self.actor_parameters.weights
         features, memory = self._recall(weights, batch)
-        values = self._values(taped(self.actor.network, weights, features))
-        value, target = values.gather(1, batch.choice.long())[:, 0], self.targets(batch, memory)
-        loss = huber_loss(value, target, reduction="none").dot(batch.weight)
-        self.actor_parameters.descend(loss, self.settings.lr, MAX_GRAD_NORM)
-        self.network_target.follow(self.settings.tau)
-        self.figures["value"] = target
-        return ((value.detach() - target) * (batch.weight > 0)).unsqueeze(0)
+        with torch.no_grad() if features.requires_grad else torch.inference_mode():
+            tape, choice = Tape(network, weights, features), batch.choice.long()
+            values = self._values(tape.output)
+            self.figures["value"] = target = self.targets(batch, memory)
+            error = values.gather(1, choice)[:, 0] - target
+            slope = (error.clamp(-1, 1) * batch.weight)[:, None]
+            gradient = torch.zeros_like(values).scatter_(1, choice, slope)
+            if self.settings.dueling:
+                gradient = torch.cat((gradient - slope / values.shape[1], slope), dim=1)
+            tape.train(gradient)
+            self.actor_parameters.step(self.settings.lr, MAX_GRAD_NORM)
+            self.network_target.follow(self.settings.tau)
+            return (error * (batch.weight > 0)).unsqueeze(0)
