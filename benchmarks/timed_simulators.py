@@ -85,7 +85,7 @@ def own_body(name, sizes, env_args, large, peers):
     """The limit is the body's own step, under commands that the task gave."""
     env, ours = sampling(f"rollyard/{name}-v0", sizes[large], **env_args)
     commands, step = [], env.body.step
-    env.body.step = lambda command: commands.append(command.copy()) or step(command)
+    env.body.step = lambda command, ids=None: commands.append(command.copy()) or step(command)
     env.reset(seed=0)
     for _ in range(10):
         env.step(env.action_space.sample())
