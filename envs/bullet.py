@@ -21,6 +21,8 @@ GRAVITY = 9.81
 SPACING = 500.0
 # The time to step a world grows with the square of what is in it.
 WORLD_SIZE = 64
+STABLE_GAIN = 0.4
+"""Of the loop from a servo's torque, through its sag, to its torque in the next step."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class BulletBody(Body):
             name: np.tile(parameter.nominal, (size, 1))
             for name, parameter in self.parameters.items()
         }
-        self._torque = np.zeros((size, len(self.joints)))
+        self._torque, self._load = np.zeros((2, size, len(self.joints)))
         self._readings: Readings | None = None
         self._camera: Camera | None = None
         self._start_motors()
@@ -129,6 +131,11 @@ class BulletBody(Body):
         self._links = list(links.values())
         dynamics = [pb.getDynamicsInfo(body, link, client) for link in self._links]
         self._inertia = np.array([row[2] for row in dynamics])
+        freedoms = [row[0] for row in info if row[2] != pb.JOINT_FIXED]
+        masses = pb.calculateMassMatrix(body, [0.0] * len(freedoms), physicsClientId=client)
+        # A free base's six freedoms come first.
+        rows = [freedoms.index(joint) - len(freedoms) for joint in self._driven]
+        self._joint_inertia = np.diag(masses)[rows]
         self._linkage = Linkage(self.size, self.joints)
         self.parameters = {
             "link_mass": Parameter.of([row[0] for row in dynamics], "kg", links),
@@ -209,7 +216,7 @@ class BulletBody(Body):
             if self._free:
                 pb.resetBasePositionAndOrientation(body, *self._starts[index], client)
             pb.resetJointStatesMultiDof(body, self._movable, angles, rates, physicsClientId=client)
-        self._torque[ids] = 0
+        self._torque[ids] = self._load[ids] = 0
         self._readings = None
 
     def push(self, force: Array) -> None:
@@ -225,19 +232,23 @@ class BulletBody(Body):
         pb.applyExternalForce(body, link, force, centre, pb.WORLD_FRAME, client)
 
     @cached_property
-    def _servos(self) -> tuple[list[list[float]], list[list[float]]]:
-        """Each instance's motor gains and torque limits, as the lists that PyBullet takes."""
+    def _servos(self) -> tuple[list[list[float]], list[list[float]], Array]:
+        """Motor gains and torque limits as PyBullet takes them, and how fast sag follows torque."""
         values = self._values
         # A Bullet motor closes this share of its error in each substep: a first-order lag.
         gains = -np.expm1(-self._substep * values["gain"] / (values["servo_lag"] + 1e-9))
-        return gains.tolist(), values["max_torque"].tolist()
+        # Sag answers a step late, so a soft and quick servo would chatter if it answered in full.
+        loop = values["compliance"] * self._joint_inertia * (gains / self._substep) ** 2
+        return gains.tolist(), values["max_torque"].tolist(), STABLE_GAIN / loop.clip(STABLE_GAIN)
 
     def step(self, command: Array, ids: Array | None = None) -> None:
         values, instances = self._values, self._instances
         drive, command = pb.setJointMotorControlArray, self._linkage(command)
         if self._control == "position":
-            targets = command - values["compliance"] * self._torque
-            rows, mode = (targets.tolist(), *self._servos), pb.POSITION_CONTROL
+            gains, limits, pace = self._servos
+            self._load = pace * self._torque + (1 - pace) * self._load
+            targets = command - values["compliance"] * self._load
+            rows, mode = (targets.tolist(), gains, limits), pb.POSITION_CONTROL
             driven, still = self._driven, [0.0] * len(self._driven)
             for (body, client), target, gain, limit in zip(instances, *rows, strict=True):
                 drive(body, driven, mode, target, still, limit, gain, physicsClientId=client)

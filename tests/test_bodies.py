@@ -84,6 +84,16 @@ def test_a_servo_lags_keeps_its_speed_limit_and_sags(tmp_path):
     np.testing.assert_allclose(sagging, [0, -2 * 9.81e-5], atol=2e-6)
 
 
+def test_a_soft_and_quick_servo_comes_to_rest():
+    corner = {"compliance": {"range": [0.1, 0.15]}, "servo_lag": {"range": [0.02, 0.025]}}
+    corner["link_mass"] = {"scale": [1.4, 1.4]}
+    with closing(gymnasium.make_vec("rollyard/ArmTrack-v0", 8, randomize=corner)) as env:
+        env.reset(seed=0)
+        for step in range(60):
+            env.step(np.full((8, 4), 0.5 * (step < 3)))
+        assert np.abs(env.body.read()["velocity"]).max() < 0.01
+
+
 def test_instances_in_separate_worlds_move_as_in_one(monkeypatch):
     def rollout():
         drawn = {key: {"scale": [0.5, 1.0]} for key in ("link_mass", "gravity", "max_speed")}
