@@ -141,19 +141,23 @@ def cloning(large, peers):
     return what, "update", {"Rollyard": ours, "plain torch": cost(advance, 2)}
 
 
-def growth(preset, what, key, values, keys, large, peers):
-    """A family that no peer has: a whole short run, in which one key grows tenfold."""
+def growth(preset, what, grown, values, keys, large, peers):
+    """A family that no peer has: a whole short run, in which the `grown` keys grow tenfold."""
     from rollyard.cluster import train
 
-    train(preset, QUIET | keys | {key: values[0]}, out="warm")
-    spent = once(lambda: train(preset, QUIET | keys | {key: values[large]}, out="run"))
+    def run(value, out):
+        train(preset, QUIET | keys | dict.fromkeys(grown.split(), value), out=out)
+
+    run(values[0], "warm")
+    spent = once(lambda: run(values[large], "run"))
     return f"`{preset}`, {values[large]:,} {what}", "run", {"Rollyard": spent}
 
 
+RANDOM_EPISODES = "algorithm.random_episodes stop.updates"
 ONCE = {"stop": {"updates": 1}}
 FEW_UPDATES = {f"algorithm.{part}_updates": 100 for part in ("encoder", "map", "forward")}
 GROWTH = {
-    "pilco": ("arm-pilco", "episodes of data", "algorithm.random_episodes", (8, 80), ONCE),
+    "pilco": ("arm-pilco", "episodes and searches", RANDOM_EPISODES, (8, 80), {"stop": {}}),
     "tabular": ("arm-tabular", "steps", "stop.steps", (300, 3000), {}),
     "jacobian": ("soft-track", "episodes scored", "eval.episodes", (6, 60), {}),
     "inverse": ("soft-inverse", "samples", "algorithm.samples", (400, 4000), {"search": None}),

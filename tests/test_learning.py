@@ -89,7 +89,10 @@ def test_a_time_limit_is_not_an_ending(algorithm, env, expected):
     x = learner.inputs(obs, obs[:, :0])
     with torch.no_grad():
         if algorithm is PPO:
-            value = learner.value(x).numpy() * learner.returns.deviation + learner.returns.mean
+            value = (
+                learner.value(x, x[:, :0]).numpy() * learner.returns.deviation
+                + learner.returns.mean
+            )
         else:
             value = learner.run(learner.critic, learner.critic_parameters.frozen, x, 0 * x).output
     np.testing.assert_allclose(np.ravel(value), expected, atol=0.3)
