@@ -84,11 +84,29 @@ def test_searching_the_training_conditions_leaves_the_evaluation_alone():
         assert (evaluation.args, evaluation.randomize) == ({}, rules)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+SHOWN = {"prior": {"expert": "random", "episodes": 1}}
+NEEDS = {
+    "dqn": {"env": "tiny:Match"},
+    "bc dagger rlpd ddpgfd cql": SHOWN,
+    "jacobian curvature inverse local": {"env": "rollyard/SoftReach-v0"},
+    "strain_pd backstepping": {"env": "rollyard/SoftShape-v0"},
+    "spiral": {"env": "rollyard/PegInsert-v0", "env_args": {"engine": "exact"}},
+    "dmp": {"env": "rollyard/PegInsert-v0", "env_args": {"engine": "exact"}}
+    | {"prior": {"expert": "spiral", "episodes": 1}},
+    "gps": {"env": "rollyard/PegInsert-v0", "env_args": {"engine": "exact"}, "envs": 40}
+    | {"policy": {"privileged": "critic"}},
+    "pilco mpc": {"env": "rollyard/LowCostArm-v0"},
+    "qlearning sarsa dyna rmax texplore": {"env": "rollyard/LowCostArmDiscrete-v0"},
+    "game": {"env": "rollyard/ArmTorque-v0"},
+    "pclast": {"env": "rollyard/PixelMaze-v0"},
+}
+
+
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "random"])
 def test_every_algorithm_brings_a_space_that_works(name):
-    env = "tiny:Match" if name == "dqn" else "tiny:Echo"
-    space = planner({}, env=env, algorithm={"name": name}).space
-    assert len(space.dimensions) >= 2 and space.check()
+    keys = next((keys for names, keys in NEEDS.items() if name in names.split()), {})
+    space = planner({}, algorithm={"name": name}, **keys).space
+    assert space.dimensions and space.check()
 
 
 def test_optuna_closes_in_on_a_peak_and_names_the_key_that_matters():

@@ -60,7 +60,9 @@ def run_job(job: Job, on_progress: Callable[[], None]) -> Outcome:
 
 
 def parameter_count(policy: StoredPolicy) -> float:
-    return sum(x.size for name, x in policy.arrays().items() if "obs." not in name)
+    """The normalizer and the deviation for exploring do not count."""
+    arrays = policy.arrays().items()
+    return sum(x.size for name, x in arrays if "obs." not in name and "log_std" not in name)
 
 
 def latency(policy: StoredPolicy) -> float:

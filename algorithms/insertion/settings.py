@@ -75,6 +75,8 @@ class MovementSettings(ControllerSettings):
 
     prior_data = "required"
 
+    search_space = {"bases": {"int": [4, 30]}, "hold": {"uniform": [5, 20]}}
+
     bases: Count = 12
     """Gaussian bumps in the forcing term."""
     hold: Positive = 14

@@ -209,6 +209,8 @@ class StrainSettings(ControllerSettings):
 class StrainPdSettings(StrainSettings):
     """PD on every strain, with the load and gravity compensated."""
 
+    search_space = {"kp": {"loguniform": [1, 30]}, "kd": {"loguniform": [1, 30]}}
+
     kp: NonNegative = 4.5
     """Proportional gain, as a multiple of each strain's own stiffness."""
     kd: NonNegative = 5.5
@@ -224,6 +226,8 @@ class StrainPdSettings(StrainSettings):
 
 class BacksteppingSettings(StrainSettings):
     """Backstepping on two time scales, on the arm's Cosserat model."""
+
+    search_space = {"kp": {"loguniform": [2, 50]}, "kq": {"loguniform": [0.5, 10]}}
 
     kp: Positive = 10.0
     """Weight of the strain error. `kp / kq` is the squared frequency of the ringing."""
