@@ -110,7 +110,7 @@ def test_a_diverging_trial_fails_alone_and_offline_runs_sync_later(tmp_path, ser
     done = command("sweep", experiment_file(tmp_path, **keys), "--out", "run", "--json")
     assert json.loads(done.stdout)["trials"] == {"finished": 4, "failed": 1}, done.stderr
     (failed,) = (trial for trial in trials() if trial.state == "failed")
-    assert "NaN or infinite observation" in failed.error and "Traceback" not in done.stderr
+    assert "NaN or infinite observation" in failed.error and "TrainingError" not in done.stderr
     assert "Configuration for experiment" not in done.stderr
 
     records = list(wandb_records("run"))
