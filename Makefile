@@ -7,8 +7,9 @@ FOLDERS = $(patsubst %/py.typed,%,$(wildcard */py.typed))
 demo: install
 	$(BIN)/rollyard train arm-mixed
 
+# Two test processes fill the cores, so idle BLAS threads would only spin.
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 
 # mypy and the import rules see the folders through a link with the package's name.
 check: install

@@ -5,6 +5,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Long tests go first, so that neither process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_sweeps", "test_tutorials"))
+
+
 @pytest.fixture(autouse=True)
 def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

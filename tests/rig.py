@@ -102,10 +102,10 @@ class Rig(ExitStack):
         """When the controller was told to vent. It must then empty, and stay so, disarmed."""
         wait_for(lambda: self.position().max() < 0.02 * self.file.limits.pressure, 20)
         wait_for(lambda: (status := self.status()) is None or not status["armed"], 20)
-        events = self.events(since, ["power"])
-        vented = max(event["time"] for event in events)
-        assert not any(self.powered()) and self.events(vented) == []
-        return vented - since
+        # Commands that were read together share a time, so only their order tells.
+        last = self.events(since, ["goal", "hold", "power"])[-1]
+        assert not any(self.powered()) and last["kind"] == "power"
+        return last["time"] - since
 
     def signal_guard(self, number):
         os.kill(self.status()["pid"], number)

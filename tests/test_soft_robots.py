@@ -119,7 +119,7 @@ def test_no_pressure_outside_the_limits_reaches_the_wire():
     quirks = {"channels": 10, "saved_units": 2, "supply_line": False}
     joints = {f"chamber_{i + 1}": channel for i, channel in enumerate([9, 0, 3, 4, 6, 7])}
     with Rig("ctrlp", quirks, limits=limits, joints=joints) as rig:
-        report = check(rig.path, rate=5)
+        report = check(rig.path, rate=10)
         assert report["problems"] == []
         assert "10 channels" in report["identity"] and rig.events() == []
         guard = rig.lease(
