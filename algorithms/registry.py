@@ -69,6 +69,12 @@ def find_algorithm(name: str, directory: Path) -> tuple[str, type[AlgorithmSetti
     return name, found
 
 
+def has_user_class(state: Mapping[str, Any]) -> bool:
+    """Whether a stored policy, or one inside it, is of a class from outside Rollyard."""
+    inner = state.get("policies", {}).values()
+    return ":" in state.get("kind", "") or any(map(has_user_class, inner))
+
+
 def restore_policy(state: Mapping[str, Any], directory: Path = Path()) -> StoredPolicy:
     """The policy that gave `state`. A class of the user's own is looked for in `directory`."""
     kind = state.get("kind", "network")

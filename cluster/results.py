@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ..algorithms.learner import Request
 from ..algorithms.privileged import SIMULATORS_ONLY
-from ..algorithms.registry import restore_policy
+from ..algorithms.registry import has_user_class, restore_policy
 from ..algorithms.rollout import Rollout
 from ..algorithms.stored import NotExportable, StoredPolicy
 from ..envs.video import Recorder
@@ -51,8 +51,10 @@ def _under(run: Run, changes: dict[str, Any]) -> Experiment:
 def load_policy(run: str | Path, checkpoint: Which = "best") -> StoredPolicy:
     """The greedy policy that scored best in evaluation, or the one in the last checkpoint."""
     folder = Run.open(run)
-    directory = Path(read_experiment(folder.experiment_file)["directory"])
-    return restore_policy(_checkpoint(folder, checkpoint)["policy"], directory)
+    state = _checkpoint(folder, checkpoint)["policy"]
+    # Parsing the experiment takes several times as long as the rest.
+    own = read_experiment(folder.experiment_file)["directory"] if has_user_class(state) else "."
+    return restore_policy(state, Path(own))
 
 
 def ready_to_score(
