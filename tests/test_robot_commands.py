@@ -255,7 +255,7 @@ def test_a_recording_counts_its_own_bad_replies_and_may_take_long_to_plan(monkey
     monkeypatch.setattr(teleoperation, "excitation", lambda *x: time.sleep(0.4) or excitation(*x))
     with Rig(limits={"homing_speed": 2, "speed": 2}) as rig:
         rig.arm()
-        rig.bench("spoil", script=["corrupt", None, None] * 8)
+        rig.bench("spoil", script=["corrupt", None, None] * 100)
         before = wait_for(lambda: (count := rig.status()["bad_replies"]) >= 6 and count)
         rig.bench("spoil")
         result = record(rig.name, "a.jsonl", seconds=0.3, episodes=2)
