@@ -106,7 +106,8 @@ NEEDS = {
 def test_every_algorithm_brings_a_space_that_works(name):
     keys = next((keys for names, keys in NEEDS.items() if name in names.split()), {})
     space = planner({}, algorithm={"name": name}, **keys).space
-    assert space.dimensions and space.check()
+    least = 1 if name in ("game", "mpc", "dyna", "rmax", "texplore") else 2
+    assert len(space.dimensions) >= least and space.check()
 
 
 def test_optuna_closes_in_on_a_peak_and_names_the_key_that_matters():

@@ -111,6 +111,7 @@ def test_a_diverging_trial_fails_alone_and_offline_runs_sync_later(tmp_path, ser
     assert json.loads(done.stdout)["trials"] == {"finished": 4, "failed": 1}, done.stderr
     (failed,) = (trial for trial in trials() if trial.state == "failed")
     assert "NaN or infinite observation" in failed.error and "TrainingError" not in done.stderr
+    assert done.stderr.count("Traceback") == done.stderr.count("Exception ignored in")
     assert "Configuration for experiment" not in done.stderr
 
     records = list(wandb_records("run"))
