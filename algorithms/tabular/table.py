@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from ...envs.body import Array
+from ...envs.kernel_cache import drop_stale
 
 CONVERGED = 1e-5
 MAX_SWEEPS = 10_000
@@ -116,3 +117,6 @@ def iterate_values(table: Table, steps: Steps, pairs: Array, gamma: float) -> No
         if change < CONVERGED:
             return
         first = 0
+
+
+drop_stale(uniform)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from ..body import Array
+from ..kernel_cache import drop_stale
 from .contact import resolve
 from .geometry import (
     APART,
@@ -144,3 +145,6 @@ def advance(
             force = math.sqrt(wrenches[n, 0] ** 2 + wrenches[n, 1] ** 2 + wrenches[n, 2] ** 2)
             peaks[n] = max(peaks[n], force)
             time, h = time + h, min(2 * h, LONGEST)
+
+
+drop_stale(advance)

@@ -6,11 +6,9 @@ are linear in the strains, so they are implicit at no cost. All else is evaluate
 an extrapolated state. A step that lands far from that state is refused, to be taken again in parts.
 """
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
+from ..kernel_cache import drop_stale
 from .dynamics import assemble, locate_tip
 from .lanes import WIDTH, compiled, inner, number, numbers, positive
 from .storage import PLAYS
@@ -144,8 +142,8 @@ def _step(w: Any, h: float, creep: float) -> None:
         sped[i] *= 1 / h
 
 
-@inner
-def _advance(
+@compiled(cache=True)
+def advance(
     table: Any, ids: Any, w: Any, steps: int, h: float, creep: float, tolerance: float
 ) -> int:
     """Take `steps` steps in the rows `ids`. `creep` is extra viscosity, as a retardation time.
@@ -180,18 +178,4 @@ def _advance(
     return refused
 
 
-def _cached(*sources: str) -> Callable[..., int]:
-    """Numba's cache watches only this file and a function's closure, so the rest goes into that."""
-    version = crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in sources))
-
-    @compiled(cache=True)
-    def advance(
-        table: Any, ids: Any, w: Any, steps: int, h: float, creep: float, tolerance: float
-    ) -> int:
-        _ = version
-        return _advance(table, ids, w, steps, h, creep, tolerance)
-
-    return advance
-
-
-advance = _cached("dynamics.py", "lanes.py", "storage.py")
+drop_stale(advance)
