@@ -22,17 +22,19 @@ class ControllerSettings(AlgorithmSettings):
         """Build it. Whatever it adapts while it runs lives in its state."""
 
     def learner(self) -> LearnerClass:
-        return Fixed
+        return lambda settings, setup: Fixed(settings.controller(setup))
 
 
 class Fixed(Learner):
+    """Learns nothing. It asks for `steps` all the same if a wrapper is to learn from them."""
+
     finished = True
 
-    def __init__(self, settings: ControllerSettings, setup: Setup) -> None:
-        self._policy = settings.controller(setup)
+    def __init__(self, policy: StoredPolicy, steps: int = 0) -> None:
+        self._policy, self._steps = policy, steps
 
     def request(self) -> Request | None:
-        return None
+        return Request(self._policy, self._steps) if self._steps else None
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         return {}

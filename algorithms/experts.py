@@ -19,10 +19,6 @@ class Random(StoredPolicy):
     observations: ObservationLayout
     actions: ActionLayout
 
-    @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
     def act(
         self, obs: Array, state: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Extras]:

@@ -36,10 +36,6 @@ class Fronted(StoredPolicy):
     actions: ActionLayout
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         return self.front.state_size + self.inner.state_size
 

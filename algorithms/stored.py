@@ -31,9 +31,9 @@ class StoredPolicy(ABC):
     """Its key in `registry.POLICIES`. A class of your own leaves this empty."""
 
     @property
-    @abstractmethod
     def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        """Of the environment that it was made for."""
+        """Of the environment that it was made for. By default, two of its fields."""
+        return self.observations, self.actions  # type: ignore[attr-defined]
 
     @property
     def state_size(self) -> int:

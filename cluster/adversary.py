@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..algorithms.controller import Fixed
-from ..algorithms.learner import Request, Setup
+from ..algorithms.learner import Setup
 from ..algorithms.policy import Policy
 from ..algorithms.robust import AttackSettings
 from ..algorithms.rollout import Rollout
-from ..algorithms.stored import StoredPolicy
 from ..tracking.errors import UserError
 from ..tracking.files import write_text
 from ..tracking.run import Run
@@ -21,14 +20,6 @@ from .results import Which, ready_to_score
 from .worker import Evaluator
 
 SECTION = "adversary."
-
-
-class _Victim(Fixed):
-    def __init__(self, policy: StoredPolicy, steps: int) -> None:
-        self._policy, self._steps = policy, steps
-
-    def request(self) -> Request:
-        return Request(self._policy, self._steps)
 
 
 def evaluate_adversary(
@@ -65,7 +56,7 @@ def evaluate_adversary(
         settings.check(env)
         steps = -(-settings.batch // settings.envs)
         setup = Setup(env.describe(), settings.envs, experiment.policy, seed, experiment.device)
-        contest, rollout = settings.contest(_Victim(victim, steps), setup), Rollout(env, (seed, 1))
+        contest, rollout = settings.contest(Fixed(victim, steps), setup), Rollout(env, (seed, 1))
         untrained, calm = contest.adversary.request().policy, scores(victim)
         levels = [_level(0.0, calm, calm)]
         for level in range(1, settings.levels + 1):

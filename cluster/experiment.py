@@ -208,7 +208,14 @@ def load_experiment(source: Source, overrides: Overrides = ()) -> Experiment:
         raise UserError("algorithm.name: this is required, as in `algorithm: {name: ppo}`")
     name, schema = find_algorithm(section["name"], Path(data["directory"]))
     data["algorithm"] = parse(schema, section | {"name": name}, "algorithm")
-    return parse(Experiment, _merged({"policy": {}, **schema.experiment_defaults}, data))
+    experiment = parse(Experiment, _merged({"policy": {}, **schema.experiment_defaults}, data))
+    for key in ("base", "expert"):
+        named = getattr(experiment.prior, key)
+        if isinstance(named, str) and not Path(data["directory"], named).exists():
+            # Written out, so that a stored run keeps its controller if the preset changes.
+            block = named.lower() in PRESETS and read_experiment(named.lower())["algorithm"]
+            setattr(experiment.prior, key, block or named)
+    return experiment
 
 
 def read_experiment(source: Source, overrides: Overrides = ()) -> dict[str, Any]:

@@ -25,14 +25,14 @@ from ..tracking.settings import Fraction, Positive, Settings, Whole, parse
 DEMONSTRATION_BATCH = 64
 PRIOR_PATHS = {f"prior.{key}" for key in ("start", "base", "encoder", "expert", "data")}
 PolicySource = str | dict[str, Any]
-"""A run folder, or a controller's name or `algorithm` block."""
+"""A run folder, or a controller's name, preset or `algorithm` block."""
 
 
 class PriorSettings(Settings):
     start: str | None = None
     """A run whose best policy the learner starts from, with its critics if they fit."""
     base: PolicySource | None = None
-    """A run, or a controller such as `{name: spiral}`, whose actions the learner corrects."""
+    """A run, or a controller's preset or block, whose actions the learner corrects."""
     scale: Positive = 0.3
     """The largest correction to `base`, as a share of half the action's range."""
     encoder: str | None = None

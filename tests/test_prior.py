@@ -240,3 +240,11 @@ def test_automatic_randomization_widens_to_what_the_policy_copes_with():
     twin = build(data)[0]
     twin.restore(learner.state())
     assert_same(twin.request().ranges.reach, learner.request().ranges.reach)
+
+
+def test_a_controllers_preset_is_written_out_and_a_learners_is_refused():
+    loaded = load_experiment("peg-residual", ["prior.base=peg-spiral-square"])
+    square = load_experiment("peg-spiral-square").algorithm
+    assert loaded.prior.base == square.model_dump(exclude_unset=True)
+    with pytest.raises(UserError, match=r"prior\.base: sac has to be trained first"):
+        inspect(load_experiment("peg-residual", ["prior.base=peg-sac"]))

@@ -271,10 +271,6 @@ class Linear(StoredPolicy):
     gain: float
     shift: float
 
-    @property
-    def layouts(self):
-        return self.observations, self.actions
-
     def trace(self, ops, obs, state):
         return (obs - 1000.0) * self.gain + self.shift, state
 
@@ -299,10 +295,6 @@ class Rememberer(StoredPolicy):
     observations: ObservationLayout
     actions: ActionLayout
     state_size = 1
-
-    @property
-    def layouts(self):
-        return self.observations, self.actions
 
     def act(self, obs, state, rng=None):
         return (state > 0).astype(np.float32), state + obs, {}

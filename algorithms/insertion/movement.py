@@ -76,10 +76,6 @@ class Movement(StoredPolicy):
         return cls(steps, env.observations, env.actions, *shape, duration, settings.hold)
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         return 1 + 2 * self.steps.axes
 

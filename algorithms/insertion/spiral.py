@@ -30,10 +30,6 @@ class Spiral(StoredPolicy):
     actions: ActionLayout
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         return TURNED.stop
 

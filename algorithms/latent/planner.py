@@ -28,10 +28,6 @@ class Idle(StoredPolicy):
     actions: ActionLayout
     learned: Encoder | None = None
 
-    @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
     def act(
         self, obs: Array, state: Array, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Extras]:

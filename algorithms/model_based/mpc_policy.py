@@ -62,10 +62,6 @@ class MpcPolicy(StoredPolicy):
     exploring: bool = False
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         inputs = self.observations.size + len(self.cost.fields["angles"]) + self.actions.size
         return self.planner.state_size(self.actions.size) + 1 + self.past * inputs

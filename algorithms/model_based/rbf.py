@@ -42,10 +42,6 @@ class RbfPolicy(StoredPolicy):
     """The deviation of what is added to each action, as a share of the largest."""
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         return len(self.mean) - len(self.angles) - self.observations.size
 

@@ -23,10 +23,6 @@ class Tracker(StoredPolicy):
     offsets: Array
 
     @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
-    @property
     def state_size(self) -> int:
         return 1
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from ...envs.soft.offers import ShapeControl, TipControl
 from ...tracking.errors import UserError
 from ...tracking.settings import Count, NonNegative, Positive, Settings, Whole
-from ..controller import ControllerSettings, Fixed
+from ..controller import ControllerSettings
 from ..learner import AlgorithmSettings, LearnerClass, PriorData, Setup
 from ..stored import StoredPolicy
 
@@ -127,7 +127,7 @@ class JacobianSettings(ModelStart):
 
     def learner(self) -> LearnerClass:
         if not self.samples:
-            return Fixed
+            return ControllerSettings.learner(self)
         from .learners import Probing
 
         return Probing
@@ -149,7 +149,7 @@ class CurvatureSettings(ModelStart, RegressorSettings):
 
     def learner(self) -> LearnerClass:
         if not self.samples:
-            return Fixed
+            return ControllerSettings.learner(self)
         from .learners import Correcting
 
         return Correcting

@@ -54,10 +54,6 @@ class TablePolicy(StoredPolicy):
     epsilon: float = 0.0
     """How often each agent acts at random."""
 
-    @property
-    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
-        return self.observations, self.actions
-
     def _decode(self, chosen: Array) -> Array:
         choices = self.actions.choices
         if chosen.shape[1] < len(choices):
