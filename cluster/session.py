@@ -183,7 +183,8 @@ def _session(
     counters = Counters(**saved["counters"]) if saved else Counters()
     facts = session_facts(experiment, spec, files) | {"env_steps": counters.env_steps}
     if saved:
-        restore_policy(saved["policy"], Path(experiment.directory)).require_fit(spec)
+        before = restore_policy(saved["policy"], Path(experiment.directory))
+        before.require_fit(spec)
         _warn_of_changes(run, facts)
     wanted = min(cores(), experiment.envs) if experiment.workers == "auto" else experiment.workers
     spare = min(max(cores() - (0 if address else wanted), 1), MAX_AUTO_THREADS)
@@ -216,6 +217,8 @@ def _session(
             learner = scope.enter_context(closing(build_learner(experiment, setup)))
             if saved:
                 learner.restore(saved.pop("learner"))
+                # New keys change a controller or a planner without any update.
+                counters.unscored |= learner.finished and not learner.policy().same_as(before)
             if robots:
                 robots.start(scope, address, counters.env_steps)
             run.begin_session(experiment.to_dict(), facts)

@@ -34,6 +34,14 @@ def test_a_controller_is_scored_stored_and_exported():
     assert action == 4.5
 
 
+def test_a_controller_resumed_with_other_keys_is_scored_again():
+    train(experiment(algorithm=BIASED), out="run")
+    result = resume("run", ["algorithm.shift=2.5"])
+    assert result.last["return_mean"] == result.best["return_mean"] == pytest.approx(5, abs=1e-3)
+    resume("run")
+    assert len(rows("run")) == 2
+
+
 def test_a_residual_corrects_its_base_and_exports_with_it():
     run = trained("run", experiment(prior={"base": BIASED}, stop={"steps": 6000}))
     assert last(run) > 4.5
