@@ -4,10 +4,11 @@
     python benchmarks/insertion.py tune [KEY=VALUE ...]
     python benchmarks/insertion.py score PRESET [KEY=VALUE ...] [--episodes N] [--engine ENGINE]
     python benchmarks/insertion.py methods [PRESET ...] [KEY=VALUE ...]
+    python benchmarks/insertion.py samples [PRESET ...] [KEY=VALUE ...]
     python benchmarks/insertion.py adapt RUN
 
 Everything runs in this process, and times are its processor time. The presets train on the exact
-engine, and scores are taken on --engine. A run in --out is reused, or resumed if --cap grew.
+engine, and scores are taken on --engine. A run in --out is reused.
 """
 
 import argparse
@@ -16,8 +17,9 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +35,9 @@ from rollyard.envs.peg.factory import peg_insert
 
 ALONE = ["workers=0", "threads=1", "eval.video=false", "wandb.mode=disabled"]
 ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(BulletPeg, scale=1)}
-METHODS = ["spiral", "spiral-square", "sac", "dqn", "gps"]
-METHODS += ["residual", "dmp", "demos", "meta", "primitives"]
-CEILING, MILESTONE = 0.98, 0.9
+METHODS = ["spiral-square", "sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
+TABLE = ["env_args.clearance=2e-5", "env_args.twist=3", "eval.episodes=100", "stop={steps: 1e9}"]
+MILESTONE = 0.9
 BATCH, HOLES = 10, 10
 SECONDS = 20
 """The time limit of every score. Some presets train on shorter episodes."""
@@ -162,12 +164,20 @@ class Enough(Exception):
     pass
 
 
-def trained(preset, overrides, options, ceiling):
-    """Train to an evaluation at `ceiling`, to the preset's end, or for `options.cap` seconds."""
-    run, result = options.out / preset, {"Seconds": 0, "Stopped": "cap", "Samples to 90%": None}
+class Milestone(Exception):
+    pass
+
+
+def trained(preset, overrides, options, seed, to_milestone=False):
+    """Train to the preset's end, for `options.cap` seconds, or to the milestone.
+
+    The milestone is the second evaluation in a row at 90%. The run is copied as it is then.
+    """
+    run = options.out / f"{preset}-{seed}"
     if (record := run / "benchmark.json").exists():
-        result = json.loads(record.read_text())
-    began = time.process_time() - result["Seconds"]
+        return run, json.loads(record.read_text())
+    result = {"Preset": preset, "Samples": 0, "Seconds": 0, "Samples to 90%": None}
+    began, rates = time.process_time(), [0.0]
 
     def watch(progress):
         row, seconds = progress.row, round(time.process_time() - began)
@@ -175,48 +185,61 @@ def trained(preset, overrides, options, ceiling):
         result.update({"Samples": samples, "Seconds": seconds})
         if (success := row.get("eval_success_rate")) is not None:
             note(f"{preset}: {success:.0%} after {samples:,} samples and {seconds} s")
-            if success >= MILESTONE and result["Samples to 90%"] is None:
+            rates.append(success)
+            if min(rates[-2:]) >= MILESTONE and result["Samples to 90%"] is None:
                 result["Samples to 90%"] = samples
-                shutil.copytree(run, options.out / f"{preset}-at-90")
-            if success >= ceiling:
-                raise Enough("converged")
+                raise Milestone
         if seconds >= options.cap:
-            raise Enough("cap")
+            raise Enough
 
-    if result["Stopped"] == "cap" and result["Seconds"] < options.cap:
-        judged = load_experiment(preset, overrides).env_args | {"seconds": SECONDS}
-        keys = [*ALONE, f"seed={options.seed}", f"eval.env_args={json.dumps(judged)}", *overrides]
+    judged = load_experiment(preset, overrides).env_args | {"seconds": SECONDS}
+    keys = [*ALONE, f"seed={seed}", f"eval.env_args={json.dumps(judged)}", *overrides]
+    with suppress(Enough):
         try:
-            if record.exists():
+            train(preset, keys, out=run, on_progress=watch)
+        except Milestone:
+            shutil.copytree(run, f"{run}-at-90")
+            if not to_milestone:
                 resume(run, on_progress=watch)
-            else:
-                train(preset, keys, out=run, on_progress=watch)
-            result["Stopped"] = "end"
-        except Enough as reason:
-            result["Stopped"] = str(reason)
-        record.write_text(json.dumps(result))
-    return run, {"Preset": preset} | dict(sorted(result.items()))
+    record.write_text(json.dumps(result))
+    return run, result
 
 
 def score(options):
     """The last policy of a whole run, on unseen episodes."""
     preset, *overrides = options.words
-    run, row = trained(preset, overrides, options, np.inf)
+    run, row = trained(preset, overrides, options, options.seed)
     return [row | scored(run, options, 10_000, "last")]
 
 
-def methods(options):
-    """The best policy on the square peg, and the one that first reached 90% in evaluation."""
-    overrides, rows = [word for word in options.words if "=" in word], []
+def contestants(options, names):
+    """The presets to compare, and their keys: the table's, but for those on the command line."""
+    words = [word for word in (*TABLE, *options.words) if "=" in word]
     presets = [word for word in options.words if "=" not in word]
-    for preset in presets or [f"peg-{name}" for name in METHODS]:
-        own = ["env_args.shape=square"] if preset == "peg-spiral" else []
-        run, row = trained(preset, [*own, "eval.episodes=100", *overrides], options, CEILING)
-        row |= scored(run, options, 200)
-        early = options.out / f"{preset}-at-90"
-        row["Success then"] = scored(early, options, 200).get("Success") if early.exists() else None
-        rows.append(row)
-        note(row)
+    keys = list({word.split("=")[0]: word for word in words}.values())
+    return presets or [f"peg-{name}" for name in names], keys
+
+
+def methods(options):
+    """Each method's best policy."""
+    (presets, keys), rows = contestants(options, METHODS), []
+    for preset in presets:
+        run, row = trained(preset, keys, options, options.seed)
+        rows.append(row | scored(run, options, 200))
+        note(rows[-1])
+    return rows
+
+
+def samples(options):
+    """How many samples the milestone takes, and what the policy scores then."""
+    (presets, keys), rows = contestants(options, ("sac", "residual", "dmp", "demos")), []
+    for preset, seed in product(presets, range(options.seed, options.seed + options.seeds)):
+        run, row = trained(preset, keys, options, seed, to_milestone=True)
+        needed, early = row["Samples to 90%"], Path(f"{run}-at-90")
+        then = scored(early, options, 200, "last").get("Success") if needed else ""
+        needed = needed or f"over {row['Samples']}"
+        rows.append({"Preset": preset, "Seed": seed, "Samples": needed, "Success then": then})
+        note(rows[-1])
     return rows
 
 
@@ -236,7 +259,7 @@ def adapt(options):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (physics, tune, score, methods, adapt)}
+    cases = {case.__name__: case for case in (physics, tune, score, methods, samples, adapt)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -248,6 +271,7 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0, help="the first scored episode's seed")
     parser.add_argument("--cap", type=float, default=600, help="seconds of training")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=3, help="for `samples`, from --seed on")
     parser.add_argument("--out", type=Path, help="where to keep the runs")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()

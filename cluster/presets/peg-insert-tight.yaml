@@ -5,4 +5,4 @@ algorithm: {name: ppo, lr: 1e-3, anneal: true, gamma: 0.98, gae_lambda: 0.9, bat
 policy: {hidden: [64, 64], history: 3, privileged: critic}
 envs: 256
 eval: {episodes: 100, every: 1e9}
-stop: {steps: 1e6}
+stop: {steps: 2e6}

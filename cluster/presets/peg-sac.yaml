@@ -4,5 +4,5 @@ env_args: {engine: exact, shape: square, seconds: 6}
 algorithm: {name: sac, lr: 1e-3, gamma: 0.95, tau: 0.02, batch: 128, n_step: 3, temperature: 0.01, buffer: 300000}
 policy: {hidden: [64, 64], history: 2}
 envs: 16
-eval: {episodes: 50, every: 1000}
-stop: {steps: 3e5}
+eval: {episodes: 50, every: 8000}
+stop: {steps: 1e5}
