@@ -148,3 +148,25 @@ def test_the_peg_task_runs_on_an_arm_and_feels_the_plate():
         folder = train(data | {"eval": {"video": False, "episodes": 1}}, out="run").run
         (folder / "policy.onnx").unlink(missing_ok=True)
         assert "its limit is 0.01" in command("robot", "run", folder, rig.name).stderr
+
+
+class Always:
+    state_size = 0
+
+    def __init__(self, action):
+        self.action = np.array([action], np.float32)
+
+    def act(self, obs, state, rng):
+        return self.action, state, {}
+
+
+def test_each_other_kind_of_action_inserts_on_the_arm():
+    pushes = {"impedance": [0, 0, -1, 0, 0, 1, -1], "discrete": [0], "primitives": [0] * 6 + [2]}
+    with Rig("so101+ft300", limits={"homing_speed": 2}) as rig:
+        rig.arm()
+        for actions, push in pushes.items():
+            recipe = EnvRecipe(PEG.name, {"seconds": 3, "actions": actions})
+            scores = run_policy(Always(push), recipe, rig.name)
+            assert scores["success_rate"] == 1, actions
+        # A primitive lasts for several of the guard's periods.
+        assert scores["length_mean"] < scores["insertion_seconds_mean"] * 10 / 2
