@@ -1,7 +1,7 @@
 """What the learners that train networks in torch have in common."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from ..envs.body import Array
 from ..envs.fragment import Fragment
 from ..tracking.errors import UserError
+from .graphs import Graphs
 from .learner import Learner, Setup
 from .normalizer import Moments, Normalizer
 from .ops import NUMPY, Weights
@@ -44,12 +45,15 @@ class NeuralLearner(Learner):
     """Holds the actor and the normalizer, and saves whatever is listed in `parts`."""
 
     actor_parameters: Parameters
+    replayable: ClassVar[bool] = False
+    """Whether the update keeps the rules of `graphs`. A subclass has to say so for itself."""
 
     def __init__(self, setup: Setup, actor: Actor) -> None:
         torch.set_num_threads(setup.threads)
         self.setup, self.actor = setup, actor
         self.device = choose_device(setup.device)
         self.ops = TorchOps(self.device)
+        self.graphs = Graphs(self.device, vars(type(self)).get("replayable", False))
         self.rng = np.random.default_rng(setup.seed)
         self.normalizer = Normalizer(setup.env.observations, setup.policy.normalize)
         self.parts: dict[str, Stateful] = {"normalizer": self.normalizer}

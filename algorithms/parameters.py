@@ -41,11 +41,11 @@ class Parameters:
         parts = torch.autograd.grad(loss, list(self.weights.values()), **options)
         return torch.cat([part.reshape(-1) for part in parts])
 
-    def descend(self, loss: Tensor, lr: float, max_norm: float | None = None) -> None:
+    def descend(self, loss: Tensor, lr: Tensor | float, max_norm: float | None = None) -> None:
         loss.backward()
         self.step(lr, max_norm)
 
-    def step(self, lr: float, max_norm: float | None = None) -> None:
+    def step(self, lr: Tensor | float, max_norm: float | None = None) -> None:
         """One Adam step along `grad`, which is first scaled down to `max_norm` and then cleared."""
         gradient, adam = self.grad, self._adam
         if max_norm:

@@ -49,7 +49,7 @@ class Tape(TorchOps):
         return super().linear(x, weight, bias)
 
     def activate(self, name: str, x: Tensor) -> Tensor:
-        y: Tensor = fast_tanh(x) if name == "tanh" else super().activate(name, x)
+        y: Tensor = fast_tanh(x) if name == "tanh" and x.is_cpu else super().activate(name, x)
         self._steps.append((name, x, y))
         return y
 

@@ -78,8 +78,13 @@ def cost(advance, seconds=3):
     return 1 / steady_rate(advance, seconds, time.process_time)
 
 
-def drift_cost(peer, algorithm, width, hidden, envs, buffer=0, batch=32, minibatch=256, epochs=1):
-    """Processor seconds for a step of PPO, or an update of the others, on `workloads.Drift`."""
+def drift_cost(
+    peer, algorithm, width, hidden, envs, buffer=0, batch=32, minibatch=256, epochs=1, wall=False
+):
+    """Seconds for a step of PPO, or an update of the others, on `workloads.Drift`.
+
+    They are the processor's, or else the `wall` clock's. SB3 and SBX take a GPU if there is one.
+    """
     from workloads import Drift
 
     keys = {"width": width, "discrete": algorithm == "DQN"}
@@ -115,7 +120,7 @@ def drift_cost(peer, algorithm, width, hidden, envs, buffer=0, batch=32, minibat
         model.learn(batch, reset_num_timesteps=False)
         return batch
 
-    return cost(advance)
+    return 1 / steady_rate(advance, 2) if wall else cost(advance)
 
 
 def ppo_speed(peer, envs, minibatch, epochs, seconds, threads=1, processes=False):

@@ -38,15 +38,17 @@ class Enough(Exception):
     pass
 
 
-def training_cost(source, counter, keys=None, seconds=3.0, warm=lambda row: True):
-    """Processor seconds for each unit of a counter, in `train` with its logs and checkpoints."""
+def training_cost(
+    source, counter, keys=None, seconds=3.0, warm=lambda row: True, clock=time.process_time
+):
+    """The clock's seconds for each unit of a counter, in `train` with its logs and checkpoints."""
     from rollyard.cluster import train
 
     marks = []
 
     def note(progress):
         if marks or warm(progress.row):
-            marks.append((time.process_time(), progress.row[counter]))
+            marks.append((clock(), progress.row[counter]))
             if marks[-1][0] - marks[0][0] > seconds and marks[-1][1] > marks[0][1]:
                 raise Enough
 

@@ -28,6 +28,26 @@ class Drift(gymnasium.Env):
         return self._x, -float(self._x @ self._x), False, self._steps >= HORIZON, {}
 
 
+class Camera(Drift):
+    """The same, seen as a picture whose rows show the state."""
+
+    def __init__(self, width=64):
+        super().__init__(width)
+        self.observation_space = Box(0, 255, (width, width, 3), np.uint8)
+
+    def _picture(self, x):
+        shades = (128 + 32 * x).clip(0, 255).astype(np.uint8)
+        return np.broadcast_to(shades[:, None, None], self.observation_space.shape)
+
+    def reset(self, *, seed=None, options=None):
+        x, info = super().reset(seed=seed)
+        return self._picture(x), info
+
+    def step(self, action):
+        x, *rest = super().step(action)
+        return self._picture(x), *rest
+
+
 def chain_urdf(joints):
     """An arm of equal links, whose axes alternate."""
     inertial = (

@@ -38,6 +38,7 @@ def experiment(env="tiny:Echo", algorithm=None, **keys):
         "envs": 8,
         "workers": 0,
         "threads": 1,
+        "device": "cpu",
         "eval": {"video": False},
         "wandb": {"mode": "disabled"},
         "stop": {"steps": 1024},
@@ -63,7 +64,7 @@ def build(data):
     """The learner and a rollout for an experiment, with no loop around them."""
     loaded = load_experiment(data)
     env = loaded.recipe().make(loaded.envs)
-    setup = Setup(env.describe(), loaded.envs, loaded.policy, loaded.seed)
+    setup = Setup(env.describe(), loaded.envs, loaded.policy, loaded.seed, loaded.device)
     check_learner(loaded, setup)
     return build_learner(loaded, setup).inner, Rollout(env, (loaded.seed,))
 

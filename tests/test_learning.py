@@ -26,6 +26,7 @@ CASES = {
     "trpo": ("Mixed", PPO | {"name": "trpo", "max_kl": 0.05}, {}, 7000, 9),
     "sac": ("Echo", SAC, {}, 1500, 4.3),
     "sac-ensemble": ("Echo", SAC | {"critics": 4}, {"critic": {"layer_norm": True}}, 1500, 4.3),
+    "sac-averaged": ("Echo", SAC | {"average": 50}, {}, 1500, 4.3),
     "sac-images": ("SpotDial", SAC | {"lr": 1e-3, "batch": 16, "temperature": 0.01}, {}, 500, 4),
     "td3": ("Echo", TD3 | {"prioritized": True, "n_step": 2}, {"history": 2}, 2500, 4),
     "ddpg": ("Echo", DDPG | {"noise": "ou", "noise_scale": 0.3}, {}, 1500, 4.3),

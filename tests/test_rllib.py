@@ -113,7 +113,7 @@ def build(name, actions="box", overrides=()):
     """A learner, and a rollout that answers its requests."""
     settings = experiment(name, actions, overrides)
     env = settings.recipe().make(settings.envs)
-    setup = Setup(env.describe(), settings.envs, settings.policy, settings.seed, "cpu")
+    setup = Setup(env.describe(), settings.envs, settings.policy, settings.seed, settings.device)
     settings.algorithm.check(setup)
     return settings.algorithm.learner()(settings.algorithm, setup), Rollout(env)
 
@@ -124,24 +124,27 @@ def practise(learner, rollout, rounds):
     return figures
 
 
-@pytest.mark.parametrize(
-    ("name", "actions", "rounds"),
-    [
-        ("ppo", "box", 40),
-        ("ppo", "several", 15),
-        ("impala", "box", 250),
-        ("impala", "discrete", 40),
-        ("appo", "box", 150),
-        ("appo", "several", 40),
-        ("sac", "box", 40),
-        ("sac", "discrete", 12),
-    ],
-)
-def test_solves_a_tiny_task(name, actions, rounds):
-    learner, rollout = build(name, actions)
+def return_after(learner, rollout, rounds):
     practise(learner, rollout, rounds)
     request = replace(learner.request(), policy=learner.policy(), steps=40)
-    assert np.mean(rollout.run(request).episodes["return"]) > 3.2
+    return np.mean(rollout.run(request).episodes["return"])
+
+
+TINY_TASKS = [
+    ("ppo", "box", 40),
+    ("ppo", "several", 15),
+    ("impala", "box", 250),
+    ("impala", "discrete", 40),
+    ("appo", "box", 150),
+    ("appo", "several", 40),
+    ("sac", "box", 40),
+    ("sac", "discrete", 12),
+]
+
+
+@pytest.mark.parametrize(("name", "actions", "rounds"), TINY_TASKS)
+def test_solves_a_tiny_task(name, actions, rounds):
+    assert return_after(*build(name, actions), rounds) > 3.2
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,18 @@ def test_written_out_gradients_are_those_of_the_papers_losses(name, env):
     torch.testing.assert_close([critics.grad, actor.grad], expected, atol=1e-4, rtol=1e-3)
 
 
+def test_the_greedy_policy_is_a_running_mean_and_the_exploring_one_is_not():
+    algorithm = {"name": "sac", "warmup": 0, "collect": 8, "update_ratio": 1 / 8, "average": 4}
+    learner, rollout = build(experiment(algorithm=algorithm))
+    key, expected = "actor.out.weight", learner.policy().weights["actor.out.weight"]
+    for _ in range(5):
+        learner.update([rollout.run(learner.request())], 0)
+        newest = learner.actor_parameters.arrays()[key]
+        expected = 0.75 * expected + 0.25 * newest
+    np.testing.assert_allclose(learner.policy().weights[key], expected, atol=1e-7)
+    np.testing.assert_array_equal(learner.request().policy.weights[key], newest)
+
+
 def test_ars_steps_along_its_best_directions():
     algorithm = {"name": "ars", "lr": 0.1, "noise": 0.5, "elite": 0.5}
     learner, _ = build(experiment(algorithm=algorithm, policy={"hidden": []}, envs=4))

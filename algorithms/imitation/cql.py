@@ -14,6 +14,7 @@ from .settings import CqlSettings
 
 class Cql(Sac):
     settings: CqlSettings
+    replayable = True
 
     def request(self) -> None:  # type: ignore[override]
         return None
@@ -27,7 +28,7 @@ class Cql(Sac):
         drawn = settings.samples * rows
         output = self.run(self.actor.network, self.actor_parameters.frozen, batch.x).output
         own = Sample.draw(output.repeat(settings.samples, 1), self.noise(drawn))
-        uniform = self.tensor(self.rng.uniform(-1, 1, (drawn, size)))
+        uniform = self.graphs.fed(lambda: self.rng.uniform(-1, 1, (drawn, size)).astype("f4"))
         surprise = torch.cat((own.surprise, own.surprise.new_full((drawn,), size * log(2))))
         x = batch.x.repeat(1 + 2 * settings.samples, 1)
         actions = torch.cat((batch.choice, own.action, uniform))

@@ -11,6 +11,7 @@ from .settings import DdpgfdSettings
 
 class Ddpgfd(Td3):
     settings: DdpgfdSettings
+    replayable = True
 
     def __init__(self, settings: DdpgfdSettings, setup: Setup) -> None:
         super().__init__(settings, setup)

@@ -24,7 +24,7 @@ class SpiralSettings(ControllerSettings):
         "side_yield": {"uniform": [0, 1]},
         "turn_yield": {"uniform": [0, 1]},
         "wiggle": {"uniform": [0, 4]},
-        "twist": {"uniform": [0, 2]},
+        "twist": {"uniform": [0, 3]},
         "frequency": {"loguniform": [0.3, 3]},
         "patience": {"loguniform": [0.1, 3]},
     }
@@ -118,6 +118,7 @@ class PearlSettings(SacSettings):
         for layers in (policy, policy.for_critic()):
             self.require(bool(layers.hidden) and not layers.skip, "hidden layers without skip")
         self.require(not any(part.image for part in parts), "no images")
+        self.require(not self.average, "average: 0")
 
     def learner(self) -> LearnerClass:
         from .pearl import Pearl

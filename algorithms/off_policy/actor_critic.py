@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..learner import Setup
 from ..network import Network
 from ..ops import Weights
-from ..policy import Actor
+from ..policy import Actor, NetworkPolicy
 from ..tape import Tape
 from .core import Batch, OffPolicy
 from .settings import ActorCriticSettings
@@ -48,12 +49,28 @@ class ActorCritic(OffPolicy):
         initial = self.critic.initial_weights(self.rng, HIDDEN_GAIN, 0.3, settings.critics)
         self.critic_parameters = self.trainable("critics", initial)
         self.critic_target = self.target("critic_targets", self.critic_parameters)
+        self._mean = self.target("actor_mean", self.actor_parameters) if settings.average else None
+
+    def newest(self) -> NetworkPolicy:
+        return super().policy()
+
+    def policy(self) -> NetworkPolicy:
+        policy = self.newest()
+        if not self._mean:
+            return policy
+        mean = {name: x.to("cpu", copy=True).numpy() for name, x in self._mean.weights.items()}
+        return replace(policy, weights={**policy.weights, **mean})
 
     @abstractmethod
     def propose(self, batch: Batch) -> Proposal: ...
 
     def noise(self, rows: int) -> Tensor:
-        return self.tensor(self.rng.standard_normal((rows, self.actor.actions.size), np.float32))
+        shape = rows, self.actor.actions.size
+        return self.graphs.fed(lambda: self.rng.standard_normal(shape, np.float32))
+
+    @property
+    def actors_turn(self) -> bool:
+        return self.updates % self.settings.policy_delay == 0
 
     def run(self, network: Network, weights: Weights, x: Tensor, *more: Tensor) -> Tape:
         """A pass through the actor or, with any secrets and an action, the critics.
@@ -73,7 +90,8 @@ class ActorCritic(OffPolicy):
     def targets(self, batch: Batch, proposal: Proposal) -> Tensor:
         settings, weights = self.settings, self.critic_target.weights
         if settings.target_critics < settings.critics:
-            drawn = self.rng.permutation(settings.critics)[: settings.target_critics].tolist()
+            count = settings.target_critics
+            drawn = self.graphs.fed(lambda: self.rng.permutation(settings.critics)[:count])
             weights = self.critic.members(weights, drawn)
         critics = self.run(
             self.critic, weights, batch.next_x, batch.next_secrets, proposal.next_action
@@ -100,6 +118,8 @@ class ActorCritic(OffPolicy):
             errors = self.train_critics(batch, target)
             self.critic_parameters.step(settings.lr)
             self.critic_target.follow(settings.tau)
-            if self.updates % settings.policy_delay == 0:
+            if self.actors_turn:
                 proposal.improve_actor()
+            if self._mean:
+                self._mean.follow(1 / settings.average)
             return errors

@@ -92,11 +92,15 @@ class OffPolicy(NeuralLearner):
             if isinstance(part, Target):
                 part.follow(1.0)
 
+    def newest(self) -> NetworkPolicy:
+        """The greedy policy from which exploration starts."""
+        return self.policy()
+
     def request(self) -> Request:
         if self.steps < self.settings.warmup and not self.has_start:
-            policy = replace(self.policy(), explorer=EpsilonGreedy(1.0))
+            policy = replace(self.newest(), explorer=EpsilonGreedy(1.0))
         else:
-            policy = self.explore(self.policy())
+            policy = self.explore(self.newest())
         return Request(policy, -(-self.settings.collect // self.setup.envs), version=self.updates)
 
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
@@ -109,11 +113,23 @@ class OffPolicy(NeuralLearner):
         count, self._owed = divmod(self._owed + past_warmup * self.settings.update_ratio, 1)
         return self.practise(int(count), progress)
 
+    @property
+    def actors_turn(self) -> bool:
+        """Whether the coming update improves the actor too."""
+        return True
+
+    def _learn_columns(self, *columns: Tensor) -> tuple[Tensor, dict[str, Tensor | float]]:
+        """A replay notes no figures, so they are part of the result."""
+        self.figures = {}
+        return self.learn(Batch(*columns)), self.figures
+
     def practise(self, count: int, progress: float) -> dict[str, float]:
         """Make `count` updates from the replay buffer."""
         errors = None
         for rows, batch in self.batches(count, progress):
-            errors = self.learn(batch)
+            earlier = self.figures
+            errors, noted = self.graphs.run(self._learn_columns, batch, self.actors_turn)
+            self.figures = earlier | noted
             self.updates += 1
             if self.settings.prioritized:
                 worst = self.urgency(batch, errors).view(len(rows), -1).amax(dim=1)

@@ -20,6 +20,7 @@ class Dqn(OffPolicy):
     """The actor's network is the Q network. When dueling, its last output is the state value."""
 
     settings: DqnSettings
+    replayable = True
 
     def __init__(self, settings: DqnSettings, setup: Setup) -> None:
         env = setup.env

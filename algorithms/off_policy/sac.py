@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from math import exp, log, pi
+from math import log, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -43,15 +43,16 @@ class Sample(NamedTuple):
         surprise = terms.sum(dim=1).add_(0.5 * log(2 * pi) * noise.shape[1])
         return cls(action, surprise, spread, steepness, log_std == asked)
 
-    def gradient(self, value_slope: Tensor, temperature: float) -> Tensor:
+    def gradient(self, value_slope: Tensor, temperature: Tensor) -> Tensor:
         """Of `value + temperature * surprise` at the network's output."""
-        at_mean = (value_slope * self.steepness).sub_(self.action, alpha=2 * temperature)
+        at_mean = (value_slope * self.steepness).addcmul_(self.action, temperature, value=-2)
         at_log_std = (at_mean * self.spread).add_(temperature).mul_(self.free)
         return torch.cat((at_mean, at_log_std), dim=1)
 
 
 class Sac(ActorCritic):
     settings: SacSettings
+    replayable = True
 
     def __init__(self, settings: SacSettings, setup: Setup) -> None:
         super().__init__(settings, setup, extra_outputs=setup.env.actions.size)
@@ -65,12 +66,12 @@ class Sac(ActorCritic):
         rows, both = len(batch.x), torch.cat((batch.x, batch.next_x))
         actor = self.run(self.actor.network, self.actor_parameters.weights, both)
         sample = Sample.draw(actor.output, self.noise(2 * rows))
-        temperature = exp(self.temperature.flat.item())
+        temperature = self.temperature.flat.exp()
         now = Sample(*(part[:rows] for part in sample))
         improve = partial(self.improve_actor, batch, actor, now, temperature)
         return Proposal(sample.action[rows:], temperature * sample.surprise[rows:], improve)
 
-    def improve_actor(self, batch: Batch, actor: Tape, sample: Sample, temperature: float) -> None:
+    def improve_actor(self, batch: Batch, actor: Tape, sample: Sample, temperature: Tensor) -> None:
         """The loss is minus the mean of value + temperature * surprise."""
         settings, x = self.settings, batch.x
         weights = self.critic_parameters.frozen
@@ -85,7 +86,8 @@ class Sac(ActorCritic):
         actor.train(ascent.mul_(-1 / len(x)))
         self.actor_parameters.step(settings.lr)
 
-        entropy = sample.surprise.mean().item()
-        self.temperature.grad.fill_(entropy - settings.target_entropy * self.actor.actions.size)
+        entropy = sample.surprise.mean(dim=0, keepdim=True)
+        wanted = settings.target_entropy * self.actor.actions.size
+        torch.sub(entropy, wanted, out=self.temperature.grad)
         self.temperature.step(settings.lr)
         self.figures |= {"entropy": entropy, "temperature": temperature}

@@ -83,7 +83,7 @@ class OffPolicySettings(AlgorithmSettings):
 
 
 class ActorCriticSettings(OffPolicySettings):
-    structural = OffPolicySettings.structural | {"critics"}
+    structural = OffPolicySettings.structural | {"critics", "average"}
     privileged_critic = True
 
     critics: Count = 2
@@ -92,6 +92,8 @@ class ActorCriticSettings(OffPolicySettings):
     """Targets take the minimum of this many critics, drawn at random if there are more."""
     policy_delay: Count = 1
     """Critic updates for each update of the actor."""
+    average: Whole = 0
+    """Evaluate and export the mean of the actor's weights over about this many updates."""
 
     def check(self, setup: Setup) -> None:
         super().check(setup)

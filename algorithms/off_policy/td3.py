@@ -20,13 +20,14 @@ TARGET_NOISE_LIMIT = 2.5
 
 class Td3(ActorCritic):
     settings: Td3Settings
+    replayable = True
 
     def __init__(self, settings: Td3Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.actor_target = self.target("actor_target", self.actor_parameters)
         self._perturbation: ParameterNoise | None = None
         if settings.noise == "parameter":
-            noise = ParameterNoise(self.policy(), setup.envs, settings.noise_scale, self.rng)
+            noise = ParameterNoise(self.newest(), setup.envs, settings.noise_scale, self.rng)
             self.parts["parameter_noise"] = self._perturbation = noise
 
     def explore(self, policy: NetworkPolicy) -> NetworkPolicy:
@@ -39,7 +40,7 @@ class Td3(ActorCritic):
     def update(self, fragments: Sequence[Fragment], progress: float) -> dict[str, float]:
         figures = super().update(fragments, progress)
         if self._perturbation and self.updates:
-            figures |= self._perturbation.adapt(self.policy(), fragments)
+            figures |= self._perturbation.adapt(self.newest(), fragments)
         return figures
 
     def propose(self, batch: Batch) -> Proposal:
