@@ -26,7 +26,7 @@ import numpy as np
 from harness import show
 from rollyard.algorithms.learner import Request, Setup
 from rollyard.algorithms.rollout import Rollout
-from rollyard.cluster import load_experiment, load_policy, resume, train
+from rollyard.cluster import load_experiment, load_policy, train
 from rollyard.cluster.worker import joined
 from rollyard.envs.peg import checks
 from rollyard.envs.peg.bullet import BulletPeg
@@ -35,8 +35,9 @@ from rollyard.envs.peg.factory import peg_insert
 
 ALONE = ["workers=0", "threads=1", "eval.video=false", "wandb.mode=disabled"]
 ENGINES = {"bullet": BulletPeg, "exact": ExactPeg, "bullet-metres": partial(BulletPeg, scale=1)}
-METHODS = ["spiral-square", "sac", "dqn", "gps", "residual", "dmp", "demos", "meta", "primitives"]
-TABLE = ["env_args.clearance=2e-5", "env_args.twist=3", "eval.episodes=100", "stop={steps: 1e9}"]
+FOUR = ["sac", "residual", "dmp", "demos"]
+METHODS = ["spiral-square", "spiral-tight", *FOUR, "dqn", "gps", "meta", "primitives"]
+TABLE = ["env_args.clearance=3.5e-5", "eval.episodes=200", "stop={steps: 1e9}"]
 MILESTONE = 0.9
 BATCH, HOLES = 10, 10
 SECONDS = 20
@@ -164,20 +165,24 @@ class Enough(Exception):
     pass
 
 
-class Milestone(Exception):
-    pass
+def reused(run, wanted):
+    """The result of an earlier run in this folder. An unfinished one is removed."""
+    if not (record := run / "benchmark.json").exists():
+        shutil.rmtree(run, ignore_errors=True)
+        return None
+    made_with, result = json.loads(record.read_text())
+    if made_with != wanted:
+        sys.exit(f"{run} was made with {made_with}, not {wanted}: name another --out")
+    return result
 
 
-def trained(preset, overrides, options, seed, to_milestone=False):
-    """Train to the preset's end, for `options.cap` seconds, or to the milestone.
-
-    The milestone is the second evaluation in a row at 90%. The run is copied as it is then.
-    """
-    run = options.out / f"{preset}-{seed}"
-    if (record := run / "benchmark.json").exists():
-        return run, json.loads(record.read_text())
+def trained(preset, overrides, out, seed, cap=None, goal=None):
+    """Train to the preset's end, for `cap` seconds, or until an evaluation reaches `goal`."""
+    run, wanted = out / f"{preset}-{seed}", [overrides, cap, goal]
+    if result := reused(run, wanted):
+        return run, result
     result = {"Preset": preset, "Samples": 0, "Seconds": 0, "Samples to 90%": None}
-    began, rates = time.process_time(), [0.0]
+    began = time.process_time()
 
     def watch(progress):
         row, seconds = progress.row, round(time.process_time() - began)
@@ -185,36 +190,31 @@ def trained(preset, overrides, options, seed, to_milestone=False):
         result.update({"Samples": samples, "Seconds": seconds})
         if (success := row.get("eval_success_rate")) is not None:
             note(f"{preset}: {success:.0%} after {samples:,} samples and {seconds} s")
-            rates.append(success)
-            if min(rates[-2:]) >= MILESTONE and result["Samples to 90%"] is None:
+            if success >= MILESTONE and not result["Samples to 90%"]:
                 result["Samples to 90%"] = samples
-                raise Milestone
-        if seconds >= options.cap:
+            if goal and success >= goal:
+                raise Enough
+        if cap and seconds >= cap:
             raise Enough
 
     judged = load_experiment(preset, overrides).env_args | {"seconds": SECONDS}
     keys = [*ALONE, f"seed={seed}", f"eval.env_args={json.dumps(judged)}", *overrides]
     with suppress(Enough):
-        try:
-            train(preset, keys, out=run, on_progress=watch)
-        except Milestone:
-            shutil.copytree(run, f"{run}-at-90")
-            if not to_milestone:
-                resume(run, on_progress=watch)
-    record.write_text(json.dumps(result))
+        train(preset, keys, out=run, on_progress=watch)
+    (run / "benchmark.json").write_text(json.dumps([wanted, result]))
     return run, result
 
 
 def score(options):
     """The last policy of a whole run, on unseen episodes."""
     preset, *overrides = options.words
-    run, row = trained(preset, overrides, options, options.seed)
+    run, row = trained(preset, overrides, options.out, options.seed)
     return [row | scored(run, options, 10_000, "last")]
 
 
-def contestants(options, names):
+def contestants(options, names, every):
     """The presets to compare, and their keys: the table's, but for those on the command line."""
-    words = [word for word in (*TABLE, *options.words) if "=" in word]
+    words = [word for word in (*TABLE, f"eval.every={every}", *options.words) if "=" in word]
     presets = [word for word in options.words if "=" not in word]
     keys = list({word.split("=")[0]: word for word in words}.values())
     return presets or [f"peg-{name}" for name in names], keys
@@ -222,22 +222,21 @@ def contestants(options, names):
 
 def methods(options):
     """Each method's best policy."""
-    (presets, keys), rows = contestants(options, METHODS), []
+    (presets, keys), rows = contestants(options, METHODS, 20_000), []
     for preset in presets:
-        run, row = trained(preset, keys, options, options.seed)
+        run, row = trained(preset, keys, options.out, options.seed, options.cap)
         rows.append(row | scored(run, options, 200))
         note(rows[-1])
     return rows
 
 
 def samples(options):
-    """How many samples the milestone takes, and what the policy scores then."""
-    (presets, keys), rows = contestants(options, ("sac", "residual", "dmp", "demos")), []
+    """How many samples the first evaluation at 90% takes, and what that policy scores."""
+    (presets, keys), rows = contestants(options, FOUR, 2000), []
     for preset, seed in product(presets, range(options.seed, options.seed + options.seeds)):
-        run, row = trained(preset, keys, options, seed, to_milestone=True)
-        needed, early = row["Samples to 90%"], Path(f"{run}-at-90")
-        then = scored(early, options, 200, "last").get("Success") if needed else ""
-        needed = needed or f"over {row['Samples']}"
+        run, row = trained(preset, keys, options.out / "samples", seed, options.cap, MILESTONE)
+        needed = row["Samples to 90%"] or f"over {row['Samples']}"
+        then = scored(run, options, 200, "last").get("Success")
         rows.append({"Preset": preset, "Seed": seed, "Samples": needed, "Success then": then})
         note(rows[-1])
     return rows
@@ -246,11 +245,11 @@ def samples(options):
 def adapt(options):
     """A run of peg-meta on unseen holes, before and after 20 trials on each."""
     meta, played = Path(options.words[0]).resolve(), {"Before": [], "After 20 trials": []}
+    task = conditions(meta, options)
     for hole in range(options.first, options.first + HOLES):
-        keys = [f"prior.start={meta}", f"env_args.hole={hole}", f"env_args.engine={options.engine}"]
-        run = options.out / f"adapt-{hole}"
-        if not run.exists():
-            train("peg-adapt", [*ALONE, *keys, *options.words[1:], "eval.episodes=1"], out=run)
+        keys = [f"prior.start={meta}", f"env_args={json.dumps(task | {'hole': hole})}"]
+        keys += ["eval.episodes=1", *options.words[1:]]
+        run, _ = trained("peg-adapt", keys, options.out / f"hole-{hole}", options.seed)
         for parts, source in zip(played.values(), (meta, run), strict=True):
             seeds = range(20 * hole, 20 * hole + 20)
             parts.append(play(load_policy(source, "last"), conditions(run, options), seeds))
@@ -271,10 +270,12 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0, help="the first scored episode's seed")
     parser.add_argument("--cap", type=float, default=600, help="seconds of training")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seeds", type=int, default=3, help="for `samples`, from --seed on")
+    parser.add_argument("--seeds", type=int, default=5, help="for `samples`, from --seed on")
     parser.add_argument("--out", type=Path, help="where to keep the runs")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    if arguments.case in ("score", "adapt") and not arguments.words:
+        parser.error("name the preset to score, or the run to adapt")
     with tempfile.TemporaryDirectory() as folder:
         arguments.out = arguments.out or Path(folder)
         table = cases[arguments.case](arguments)

@@ -1,8 +1,8 @@
 # SAC from scratch inserts a square peg, on the dense reward.
 env: rollyard/PegInsert-v0
-env_args: {engine: exact, shape: square, seconds: 6}
-algorithm: {name: sac, lr: 1e-3, gamma: 0.95, tau: 0.02, batch: 128, n_step: 3, temperature: 0.01, buffer: 300000}
+env_args: {engine: exact, shape: square, clearance: 3.5e-5, seconds: 6}
+algorithm: {name: sac, lr: 1e-3, gamma: 0.95, tau: 0.02, average: 1000, batch: 128, n_step: 3, temperature: 0.01, buffer: 300000}
 policy: {hidden: [64, 64], history: 2}
 envs: 16
 eval: {episodes: 50, every: 8000}
-stop: {steps: 1e5}
+stop: {steps: 2e5}
