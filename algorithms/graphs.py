@@ -91,11 +91,8 @@ class Graphs:
     def _record(
         self, update: Callable[..., Any], inputs: Sequence[Tensor], feeds: list[Feed]
     ) -> _Recording:
-        graph, own, self._rehearsed = (
-            torch.cuda.CUDAGraph(),
-            [*map(torch.clone, inputs)],
-            iter(feeds),
-        )
+        graph, own = torch.cuda.CUDAGraph(), [x.clone() for x in inputs]
+        self._rehearsed = iter(feeds)
         # To free an old learner's graph would spoil the recording.
         gc.disable()
         try:
