@@ -13,7 +13,6 @@ engine, and scores are taken on --engine. A run in --out is reused.
 
 import argparse
 import json
-import shutil
 import sys
 import tempfile
 import time
@@ -166,9 +165,8 @@ class Enough(Exception):
 
 
 def reused(run, wanted):
-    """The result of an earlier run in this folder. An unfinished one is removed."""
+    """The result of an earlier run in this folder."""
     if not (record := run / "benchmark.json").exists():
-        shutil.rmtree(run, ignore_errors=True)
         return None
     made_with, result = json.loads(record.read_text())
     if made_with != wanted:
