@@ -11,8 +11,8 @@ import tempfile
 import time
 from contextlib import chdir
 
-from harness import HERE, peer, show
-from timed_learners import training_cost
+from harness import peer, show
+from timed_learners import drift, training_cost
 
 PPO = {"name": "ppo", "batch": 2048, "minibatch": 256, "epochs": 4}
 LARGE_PPO = PPO | {"batch": 8192, "minibatch": 1024}
@@ -43,14 +43,7 @@ CASES = {
 def row(name, peers):
     algorithm, width, hidden, envs, keys = CASES[name]
     replays = "buffer" in algorithm
-    data = {
-        "env": "workloads:Drift",
-        "directory": str(HERE),
-        "env_args": {"width": width, "discrete": algorithm["name"] == "dqn"},
-        "algorithm": algorithm,
-        "policy": {"hidden": [hidden, hidden], "activation": "relu" if replays else "tanh"},
-        "envs": envs,
-    }
+    data = drift(width, hidden, algorithm, "relu" if replays else "tanh", envs=envs)
     places = {"CPU, 1 thread": ("cpu", 1), "CPU, 4 threads": ("cpu", 4), "GPU": ("cuda", 1)}
     costs = {}
     for place, (device, threads) in places.items():

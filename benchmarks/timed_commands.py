@@ -15,7 +15,9 @@ from workloads import Drift
 def trained(large, algorithm=None, **keys):
     from rollyard.cluster import train
 
-    data = drift(large, algorithm or {"name": "ppo", "batch": 256, "minibatch": 256}, envs=8)
+    data = drift(
+        *sizes(large), algorithm or {"name": "ppo", "batch": 256, "minibatch": 256}, envs=8
+    )
     return train(data, QUIET | {"stop.steps": 256} | keys, out="run").run
 
 
@@ -81,7 +83,7 @@ def checkpoint(large, peers):
     from stable_baselines3 import SAC
 
     (width, hidden), buffer = sizes(large), 1_000_000 if large else 100_000
-    loaded = load_experiment(drift(large, {"name": "sac", "buffer": buffer}, envs=4))
+    loaded = load_experiment(drift(*sizes(large), {"name": "sac", "buffer": buffer}, envs=4))
     rollout, checkpoints = Rollout(loaded.recipe().make(4)), Checkpoints(Path.cwd())
     setup = Setup(rollout.env.describe(), 4, loaded.policy)
     learner = loaded.algorithm.learner()(loaded.algorithm, setup)
@@ -154,7 +156,7 @@ def identification(large, peers):
 def sweep(large, peers):
     """The whole command on one core, in wall time: Ray, Tune, offline W&B and the report."""
     trials = 200 if large else 20
-    data = drift(False, {"name": "ppo", "batch": 512, "minibatch": 256}, envs=8)
+    data = drift(*sizes(False), {"name": "ppo", "batch": 512, "minibatch": 256}, envs=8)
     data |= {"stop": {"steps": 4608}, "eval": {"episodes": 4}}
     Path("sweep.yaml").write_text(to_yaml(data | {"search": {"trials": trials, "finalists": 0}}))
     began = time.perf_counter()

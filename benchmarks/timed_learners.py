@@ -16,8 +16,7 @@ def sizes(large):
     return (100, 512) if large else (10, 64)
 
 
-def drift(large, algorithm, activation="tanh", **keys):
-    width, hidden = sizes(large)
+def drift(width, hidden, algorithm, activation="tanh", **keys):
     return {
         "env": "workloads:Drift",
         "directory": str(HERE),
@@ -71,7 +70,7 @@ def on_policy(name, names, large, peers):
     if name == "rllib.ppo":
         algorithm = {"name": name, "train_batch_size_per_learner": update["batch"]}
         algorithm |= {"minibatch_size": update["minibatch"], "num_epochs": update["epochs"]}
-    ours = training_cost(drift(large, algorithm, envs=envs), "env_steps")
+    ours = training_cost(drift(*sizes(large), algorithm, envs=envs), "env_steps")
     others = beside(peers, names, algorithm="PPO", width=width, hidden=hidden, envs=envs, **update)
     what = f"{width} values, {hidden} wide, {envs} environments"
     return what, "step", {"Rollyard": ours, **others}
@@ -87,7 +86,7 @@ def off_policy(name, large, peers):
     algorithm = {"name": name, "batch": 256, "collect": 32, "update_ratio": 1, "warmup": 0}
     # The peers' DQN has no double estimate.
     algorithm |= {"double": False} if name == "dqn" else {}
-    loaded = load_experiment(drift(large, algorithm | {"buffer": buffer}, "relu", envs=4))
+    loaded = load_experiment(drift(*sizes(large), algorithm | {"buffer": buffer}, "relu", envs=4))
     rollout = Rollout(loaded.recipe().make(4))
     learner = loaded.algorithm.learner()(
         loaded.algorithm, Setup(rollout.env.describe(), 4, loaded.policy)
@@ -113,7 +112,7 @@ def evolution(large, peers):
     from workloads import Drift
 
     (width, _), envs = sizes(large), 1024 if large else 16
-    data = drift(large, {"name": "ars"}, envs=envs) | {"policy": {"hidden": []}}
+    data = drift(*sizes(large), {"name": "ars"}, envs=envs) | {"policy": {"hidden": []}}
     ours, env, action = training_cost(data, "env_steps"), Drift(width), np.zeros(ACTIONS, "f")
     env.reset()
     bare = cost(lambda: len([env.step(action) for _ in range(1000)]), 1)
@@ -127,7 +126,7 @@ def cloning(large, peers):
 
     (width, hidden), episodes, steps = sizes(large), 360 if large else 36, 100
     algorithm = {"name": "bc", "batch": 256, "gradient_steps": steps}
-    data = drift(large, algorithm, prior={"expert": "random", "episodes": episodes})
+    data = drift(*sizes(large), algorithm, prior={"expert": "random", "episodes": episodes})
     ours = training_cost(data, "updates", {"stop.updates": 10**6}) / steps
     layers = nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh()
     network = nn.Sequential(*layers, nn.Linear(hidden, ACTIONS))
